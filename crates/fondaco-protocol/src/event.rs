@@ -1,0 +1,121 @@
+//! The entries of a task's log.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Artifact, ArtifactUpdate, Json, Message, Metadata, Micros, StatusUpdate, StreamResponse, TaskState, TaskStatus,
+    lenient,
+};
+
+/// One change to a task. Its JSON form is what stores hold, so a released variant or field never changes meaning.
+///
+/// Events do not repeat the ids of their task and its context.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Event {
+    /// A caller's message opened a turn.
+    Received(Box<TurnRequest>),
+    /// The agent or the server set the status.
+    Status {
+        /// When.
+        at: Micros,
+        /// The new state.
+        state: TaskState,
+        /// A question, a reason or a progress note.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<Box<Message>>,
+        /// What the agent keeps for its next turn. Callers never see it.
+        #[serde(default, deserialize_with = "lenient::even_if_null", skip_serializing_if = "Option::is_none")]
+        saved: Option<Json>,
+    },
+    /// The agent produced output.
+    Output {
+        /// The artifact, or its next chunk.
+        artifact: Artifact,
+        /// Whether this extends the artifact of the same id, instead of replacing it.
+        #[serde(default, skip_serializing_if = "lenient::is_false")]
+        append: bool,
+        /// Whether the artifact is now whole.
+        #[serde(default, skip_serializing_if = "lenient::is_false")]
+        last: bool,
+    },
+    /// The agent answered with a message and nothing else.
+    Replied {
+        /// When.
+        at: Micros,
+        /// The answer.
+        message: Box<Message>,
+    },
+    /// The turn lost its server and starts over, without the artifacts that it had made.
+    Restarted {
+        /// When.
+        at: Micros,
+    },
+}
+
+/// What a caller asked of one turn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnRequest {
+    /// When it arrived.
+    pub at: Micros,
+    /// The message.
+    pub message: Message,
+    /// The request's own metadata.
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+    /// Media types that the caller can use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepted_output_modes: Vec<String>,
+}
+
+impl Event {
+    /// A status set now.
+    pub fn status(state: TaskState, message: Option<Message>) -> Self {
+        Self::Status { at: Micros::now(), state, message: message.map(Box::new), saved: None }
+    }
+
+    /// The state that the event puts its task in, and when. Output leaves both as they are.
+    pub fn transition(&self) -> Option<(TaskState, Micros)> {
+        match self {
+            Self::Received(request) => Some((TaskState::Submitted, request.at)),
+            Self::Status { at, state, .. } => Some((*state, *at)),
+            Self::Output { .. } => None,
+            Self::Replied { at, .. } => Some((TaskState::Completed, *at)),
+            Self::Restarted { at } => Some((TaskState::Submitted, *at)),
+        }
+    }
+
+    /// The event as a stream shows it. No update can take artifacts away, so a restart has none: send the task instead.
+    pub fn to_update<'a>(&'a self, task_id: &'a str, context_id: &'a str) -> Option<StreamResponse<'a>> {
+        let message = match self {
+            Self::Output { artifact, append, last } => {
+                return Some(StreamResponse::ArtifactUpdate(ArtifactUpdate {
+                    task_id: task_id.into(),
+                    context_id: context_id.into(),
+                    artifact: Cow::Borrowed(artifact),
+                    append: *append,
+                    last_chunk: *last,
+                }));
+            }
+            Self::Restarted { .. } => return None,
+            Self::Received(request) => Some(&request.message),
+            Self::Status { message, .. } => message.as_deref(),
+            Self::Replied { message, .. } => Some(&**message),
+        };
+        let (state, at) = self.transition()?;
+        let message = message.map(|message| Box::new(addressed(message.clone(), task_id, context_id)));
+        let status = TaskStatus { state, message, timestamp: Some(at.into()) };
+        Some(StreamResponse::StatusUpdate(StatusUpdate {
+            task_id: task_id.into(),
+            context_id: context_id.into(),
+            status,
+        }))
+    }
+}
+
+pub(crate) fn addressed(message: Message, task_id: &str, context_id: &str) -> Message {
+    Message { task_id: Some(task_id.into()), context_id: Some(context_id.into()), ..message }
+}

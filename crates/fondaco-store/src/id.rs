@@ -1,0 +1,50 @@
+//! Ids that sort by time and cannot be guessed.
+
+use std::fmt;
+
+use fondaco_protocol::Micros;
+use uuid::{Builder, Uuid};
+
+/// A version 7 UUID for the millisecond of `now`. All of its other 74 bits are fresh from a secure generator.
+pub fn time_ordered_id(now: Micros) -> Uuid {
+    Builder::from_unix_timestamp_millis((now.0 / 1000) as u64, &rand::random()).into_uuid()
+}
+
+pub(crate) fn millis_of(id: Uuid) -> i64 {
+    (id.as_u128() >> 80) as i64
+}
+
+/// A task's id. It can be a secret, so `Debug` shows only a one-way hash, and there is no `Display`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TaskId(pub(crate) Uuid);
+
+impl TaskId {
+    /// A new id.
+    pub fn new(now: Micros) -> Self {
+        Self(time_ordered_id(now))
+    }
+
+    /// Reads what [`reveal`](Self::reveal) wrote.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<uuid::fmt::Hyphenated>().ok().map(|id| Self(id.into_uuid()))
+    }
+
+    /// The id as its owner sees it.
+    pub fn reveal(self) -> String {
+        self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned()
+    }
+
+    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8; 16] {
+        self.0.as_bytes()
+    }
+}
+
+impl fmt::Debug for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&blake3::hash(self.reveal().as_bytes()).to_hex()[..16])
+    }
+}

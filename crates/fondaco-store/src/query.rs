@@ -1,0 +1,94 @@
+//! What can be asked of a store.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+
+use fondaco_protocol::{Micros, TaskState};
+use uuid::Uuid;
+
+use crate::{
+    Record, Scope, TaskId,
+    record::{REPLIED, stage_of},
+};
+
+/// Which tasks to list.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// Whose. An anonymous scope has tasks only by context.
+    pub scope: Arc<Scope>,
+    /// Only of this conversation.
+    pub context: Option<String>,
+    /// Only in this state.
+    pub state: Option<TaskState>,
+    /// Only those updated at this time or later.
+    pub since: Micros,
+    /// Only those that come after this one in the list.
+    pub after: Option<Cursor>,
+    /// How many at most.
+    pub limit: usize,
+    /// Whether direct replies count as tasks.
+    pub with_replies: bool,
+    /// Whether to count all that match.
+    pub with_total: bool,
+}
+
+impl Query {
+    pub(crate) fn stages(&self) -> RangeInclusive<i16> {
+        match self.state {
+            Some(state) => stage_of(state)..=stage_of(state),
+            None if self.with_replies => 1..=REPLIED,
+            None => 1..=REPLIED - 1,
+        }
+    }
+
+    pub(crate) fn start(&self) -> Cursor {
+        self.after.unwrap_or(Cursor { updated: Micros(i64::MAX), id: TaskId(Uuid::max()) })
+    }
+}
+
+/// A place in a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    /// When the task there was updated.
+    pub updated: Micros,
+    /// The task there.
+    pub id: TaskId,
+}
+
+impl From<&Record> for Cursor {
+    fn from(record: &Record) -> Self {
+        Self { updated: record.head.updated, id: record.identity.id }
+    }
+}
+
+/// The answer to a [`Query`].
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    /// The tasks.
+    pub records: Vec<Record>,
+    /// How many match, wherever the page starts. Zero if it was not asked for.
+    pub total: u64,
+}
+
+/// A stretch of one task's log.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The task.
+    pub id: TaskId,
+    /// Segments that end at this event or earlier are left out.
+    pub after: u64,
+    /// Segments that begin after this event are left out.
+    pub through: u64,
+    /// Whether segments that hold nothing but output are wanted.
+    pub with_outputs: bool,
+}
+
+/// What a store holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The version of its format.
+    pub format: u32,
+    /// Its size.
+    pub bytes: u64,
+    /// How many tasks are in each state. Direct replies count as completed.
+    pub tasks: BTreeMap<TaskState, u64>,
+}

@@ -1,0 +1,53 @@
+CREATE TABLE tasks (
+    -- The id's millisecond, shifted left by 20 bits, plus a counter. So inserts append, and ids need no index.
+    key           INTEGER PRIMARY KEY,
+    id            BLOB    NOT NULL,
+    agent         TEXT    NOT NULL,
+    tenant        TEXT    NOT NULL,
+    owner         TEXT    NOT NULL,
+    skill         TEXT    NOT NULL,
+    context       TEXT    NOT NULL,
+    -- Whether the context is older than the task, or was named by the caller.
+    joined        INTEGER NOT NULL,
+    -- 1 submitted, 2 working, 3 input-required, 4 auth-required, 5 completed, 6 failed, 7 canceled, 8 rejected, 9 replied.
+    stage         INTEGER NOT NULL,
+    updated       INTEGER NOT NULL,
+    seq           INTEGER NOT NULL,
+    holder        INTEGER,
+    opening_count INTEGER NOT NULL,
+    opening       BLOB    NOT NULL
+);
+CREATE INDEX tasks_open ON tasks (stage, updated) WHERE stage < 5;
+CREATE INDEX tasks_by_context ON tasks (context, owner, tenant, agent, updated, id, stage) WHERE joined = 1;
+CREATE INDEX tasks_by_owner ON tasks (owner, tenant, agent, stage, updated, id) WHERE owner <> '';
+
+CREATE TABLE segments (
+    task        BLOB    NOT NULL,
+    last_seq    INTEGER NOT NULL,
+    count       INTEGER NOT NULL,
+    only_output INTEGER NOT NULL,
+    lines       BLOB    NOT NULL
+);
+CREATE INDEX segments_by_task ON segments (task, last_seq);
+
+CREATE TABLE tallies (
+    owner  TEXT    NOT NULL,
+    tenant TEXT    NOT NULL,
+    agent  TEXT    NOT NULL,
+    stage  INTEGER NOT NULL,
+    tasks  INTEGER NOT NULL,
+    PRIMARY KEY (owner, tenant, agent, stage)
+) WITHOUT ROWID;
+
+-- A claim is 32 bytes: the fingerprint, the expiry (both big-endian) and the task id.
+-- One row for each commit, until there are enough claims for a run.
+CREATE TABLE recent_claims (
+    expires INTEGER NOT NULL,
+    claims  BLOB    NOT NULL
+);
+CREATE TABLE claim_runs (
+    -- The run's number, shifted left by 8 bits, plus the first byte of the fingerprints in this row.
+    key     INTEGER PRIMARY KEY,
+    expires INTEGER NOT NULL,
+    claims  BLOB    NOT NULL
+);

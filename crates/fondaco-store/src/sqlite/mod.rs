@@ -1,0 +1,199 @@
+//! The embedded store: one file, one server, one writing thread.
+
+mod checkpoint;
+mod claims;
+mod format;
+mod reads;
+mod threads;
+mod writes;
+
+use std::{
+    fs::File,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use fondaco_protocol::Micros;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
+
+use self::{claims::Claims, threads::Threads};
+use crate::{
+    Access, Claim, Lease, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store, StoreError, Summary,
+    TaskId, Write,
+};
+
+/// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
+const PAGE_BYTES: usize = 16 << 10;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const KEYS_PER_MILLISECOND: i64 = 1 << 20;
+
+/// The first and last key for tasks of this millisecond. A caller's id can hold any time, hence the saturation.
+fn keys_of(millis: i64) -> (i64, i64) {
+    let first = millis.saturating_mul(KEYS_PER_MILLISECOND);
+    (first, first.saturating_add(KEYS_PER_MILLISECOND - 1))
+}
+
+fn begin(connection: &mut Connection) -> Result<Transaction<'_>> {
+    Ok(connection.transaction_with_behavior(TransactionBehavior::Immediate)?)
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.execute_batch(&format!(
+        "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {};
+         PRAGMA synchronous = FULL; PRAGMA fullfsync = ON",
+        32 << 20
+    ))?;
+    keep_plans(&connection)?;
+    Ok(connection)
+}
+
+/// Left to itself, SQLite plans a query again whenever a bound value might suit a partial index.
+fn keep_plans(connection: &Connection) -> Result<()> {
+    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(())
+}
+
+pub(crate) struct Sqlite {
+    writer: Threads,
+    readers: Threads,
+    claims: Arc<Claims>,
+    lease: Lease,
+    /// With one server to a file, no orphan appears after the start.
+    orphans_remain: AtomicBool,
+    held: Mutex<Held>,
+}
+
+/// What closing gives up.
+#[derive(Default)]
+struct Held {
+    pools: Vec<(Threads, Vec<JoinHandle<()>>)>,
+    lock: Option<File>,
+}
+
+impl Held {
+    fn start(&mut self, name: &str, connections: Vec<Connection>) -> Result<Threads> {
+        let (threads, handles) = Threads::start(name, connections)?;
+        self.pools.push((threads.clone(), handles));
+        Ok(threads)
+    }
+}
+
+impl Drop for Held {
+    /// The writer was started first and goes last, so it folds the log into the file, and only then is the lock let go.
+    fn drop(&mut self) {
+        while let Some((threads, handles)) = self.pools.pop() {
+            threads.stop();
+            for handle in handles {
+                let _ = handle.join();
+            }
+        }
+    }
+}
+
+impl Sqlite {
+    pub(crate) fn open(path: &Path, access: Access) -> Result<Self> {
+        match access {
+            Access::Server => format::create_private(path)?,
+            Access::Operator if !path.try_exists()? => return Err(StoreError::Missing),
+            Access::Operator => {}
+        }
+        let outdated = (format::inspect(path)? as usize) < format::MIGRATIONS.len();
+        let mut held = Held::default();
+        // The format must not change under an older server.
+        held.lock = (access == Access::Server || outdated).then(|| format::lock(path)).transpose()?;
+        let mut connection = connect(path)?;
+        if outdated {
+            format::migrate(&mut connection, format::MIGRATIONS)?;
+        }
+        let claims = if access == Access::Server { Claims::load(&connection)? } else { Claims::default() };
+        let writer = held.start("store-writer", vec![connection])?;
+        checkpoint::schedule(&writer, held.start("store-checkpoint", vec![connect(path)?])?);
+        let readers = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
+        let readers = held.start("store-reader", (0..readers).map(|_| connect(path)).collect::<Result<_>>()?)?;
+        Ok(Self::new(writer, readers, claims, held))
+    }
+
+    pub(crate) fn in_memory() -> Result<Self> {
+        let mut connection = Connection::open_in_memory()?;
+        keep_plans(&connection)?;
+        format::migrate(&mut connection, format::MIGRATIONS)?;
+        let mut held = Held::default();
+        let thread = held.start("store", vec![connection])?;
+        Ok(Self::new(thread.clone(), thread, Claims::default(), held))
+    }
+
+    fn new(writer: Threads, readers: Threads, claims: Claims, held: Held) -> Self {
+        let (claims, lease) = (Arc::new(claims), Lease(rand::random()));
+        Self { writer, readers, claims, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    fn lease(&self) -> Lease {
+        self.lease
+    }
+
+    fn reserve(&self, claim: Claim, task: TaskId) -> bool {
+        self.claims.reserve(claim, task)
+    }
+
+    async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
+        let claims = self.claims.clone();
+        self.writer.run(move |connection| writes::commit(connection, &claims, &writes)).await
+    }
+
+    async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>> {
+        // On the writer, since a reader could see a commit whose claims are not yet in memory.
+        let claims = self.claims.clone();
+        self.writer.run(move |connection| claims.claimant(connection, fingerprint)).await
+    }
+
+    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
+        let scope = scope.clone();
+        self.readers.run(move |connection| reads::load(connection, &scope, id)).await
+    }
+
+    async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>> {
+        self.readers.run(move |connection| reads::segments(connection, span)).await
+    }
+
+    async fn list(&self, query: Query) -> Result<Page> {
+        self.readers.run(move |connection| reads::list(connection, &query)).await
+    }
+
+    async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
+        if !self.orphans_remain.load(Ordering::Relaxed) {
+            return Ok(Vec::new());
+        }
+        let lease = self.lease;
+        let orphans = self.readers.run(move |connection| reads::orphans(connection, lease, limit)).await?;
+        self.orphans_remain.store(!orphans.is_empty(), Ordering::Relaxed);
+        Ok(orphans)
+    }
+
+    async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
+        let claims = self.claims.clone();
+        self.writer.run(move |connection| writes::purge(connection, &claims, finished_before, paused_before)).await
+    }
+
+    async fn summary(&self) -> Result<Summary> {
+        self.readers.run(|connection| reads::summary(connection)).await
+    }
+
+    async fn close(&self) {
+        let held = std::mem::take(&mut *self.held.lock());
+        let _ = tokio::task::spawn_blocking(move || drop(held)).await;
+    }
+}

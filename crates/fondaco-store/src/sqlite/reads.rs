@@ -1,0 +1,162 @@
+//! Questions about tasks.
+
+use std::sync::Arc;
+
+use fondaco_protocol::Micros;
+use rusqlite::{Connection, OptionalExtension, Row, Statement, ToSql, params};
+
+use super::keys_of;
+use crate::{
+    Cursor, Head, Identity, Lease, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId, id::millis_of,
+    record::context_millis, segment::READ_BYTES,
+};
+
+macro_rules! select_records {
+    ($condition:literal) => {
+        concat!(
+            "SELECT id, agent, tenant, owner, skill, context, stage, updated, seq, opening_count, opening FROM tasks ",
+            $condition
+        )
+    };
+}
+
+fn record(row: &Row) -> rusqlite::Result<Record> {
+    let (id, agent, tenant, owner, skill, context, stage, updated, seq, count, lines) = row.try_into()?;
+    Ok(Record {
+        identity: Identity {
+            id: TaskId::from_bytes(id),
+            scope: Arc::new(Scope { agent, tenant, owner }),
+            skill,
+            context,
+        },
+        head: Head::at_stage(stage, updated),
+        seq,
+        opening: Segment { lines, count },
+    })
+}
+
+pub(super) fn load(connection: &Connection, scope: &Scope, id: TaskId) -> Result<Option<Record>> {
+    let (first_key, last_key) = keys_of(millis_of(id.0));
+    let mut statement = connection.prepare_cached(select_records!("WHERE key BETWEEN ? AND ? AND id = ?"))?;
+    let found = statement.query_row(params![first_key, last_key, id.as_bytes()], record).optional()?;
+    Ok(found.filter(|record| *record.identity.scope == *scope))
+}
+
+pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Result<Vec<Record>> {
+    let mut statement =
+        connection.prepare_cached(select_records!("WHERE stage < 5 AND stage < 3 AND holder <> ? LIMIT ?"))?;
+    Ok(statement.query_map(params![lease.0, limit], record)?.collect::<rusqlite::Result<_>>()?)
+}
+
+pub(super) fn segments(connection: &Connection, span: Span) -> Result<Vec<(u64, Segment)>> {
+    let mut statement = connection.prepare_cached(
+        "SELECT last_seq, count, lines FROM segments
+         WHERE task = ? AND last_seq > ? AND last_seq - count < ? AND (? OR NOT only_output) ORDER BY last_seq",
+    )?;
+    let mut rows = statement.query(params![span.id.as_bytes(), span.after, span.through, span.with_outputs])?;
+    let (mut segments, mut bytes) = (Vec::new(), 0);
+    while bytes < READ_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let (last_seq, count, lines): (_, _, Vec<u8>) = row.try_into()?;
+        bytes += lines.len();
+        segments.push((last_seq, Segment { lines, count }));
+    }
+    Ok(segments)
+}
+
+/// The statements that page through, and count, the matching tasks that one index leads to.
+struct Source {
+    page: &'static str,
+    count: &'static str,
+}
+
+macro_rules! source {
+    ($from:literal) => {
+        Source {
+            page: concat!(
+                "SELECT updated, id, key FROM tasks ",
+                $from,
+                " AND owner = :owner AND tenant = :tenant AND agent = :agent AND updated >= :since
+                  AND (updated, id) < (:updated, :id) ORDER BY updated DESC, id DESC LIMIT :limit"
+            ),
+            count: concat!(
+                "SELECT count(*) FROM tasks ",
+                $from,
+                " AND owner = :owner AND tenant = :tenant AND agent = :agent AND updated >= :since"
+            ),
+        }
+    };
+}
+
+const OPENED_CONTEXT: Source = source!(
+    "NOT INDEXED WHERE key BETWEEN :first_key AND :last_key AND joined = 0 AND context = :context
+     AND stage BETWEEN :first_stage AND :last_stage"
+);
+const JOINED_CONTEXT: Source = source!(
+    "INDEXED BY tasks_by_context WHERE joined = 1 AND context = :context AND stage BETWEEN :first_stage AND :last_stage"
+);
+const OWNED: Source = source!("INDEXED BY tasks_by_owner WHERE owner <> '' AND stage = :first_stage");
+const OWNED_SINCE_EVER: Source = Source {
+    count: "SELECT ifnull(sum(tasks), 0) FROM tallies
+            WHERE owner = :owner AND tenant = :tenant AND agent = :agent AND stage = :first_stage",
+    ..OWNED
+};
+
+pub(super) fn list(connection: &mut Connection, query: &Query) -> Result<Page> {
+    let sources = match query.context {
+        Some(_) => vec![(OPENED_CONTEXT, query.stages()), (JOINED_CONTEXT, query.stages())],
+        None => {
+            let source = || if query.since.0 > 0 { OWNED } else { OWNED_SINCE_EVER };
+            query.stages().map(|stage| (source(), stage..=stage)).collect()
+        }
+    };
+    let (first_key, last_key) = query.context.as_deref().and_then(context_millis).map_or((1, 0), keys_of);
+    let start = query.start();
+    let snapshot = connection.transaction()?;
+    let (mut found, mut total) = (Vec::new(), 0);
+    for (source, stages) in sources {
+        let values = rusqlite::named_params! {
+            ":owner": query.scope.owner, ":tenant": query.scope.tenant, ":agent": query.scope.agent,
+            ":context": query.context, ":first_key": first_key, ":last_key": last_key,
+            ":first_stage": stages.start(), ":last_stage": stages.end(), ":since": query.since.0,
+            ":updated": start.updated.0, ":id": start.id.as_bytes(), ":limit": query.limit,
+        };
+        let mut page = snapshot.prepare_cached(source.page)?;
+        for row in bind(&mut page, values)?.mapped(|row| <(i64, [u8; 16], i64)>::try_from(row)) {
+            let (updated, id, key) = row?;
+            found.push((Cursor { updated: Micros(updated), id: TaskId::from_bytes(id) }, key));
+        }
+        if query.with_total {
+            let mut count = snapshot.prepare_cached(source.count)?;
+            total += bind(&mut count, values)?.mapped(|row| row.get::<_, u64>(0)).sum::<rusqlite::Result<u64>>()?;
+        }
+    }
+    found.sort_unstable();
+    let mut by_key = snapshot.prepare_cached(select_records!("WHERE key = ?"))?;
+    let records = found.iter().rev().take(query.limit).map(|(_, key)| by_key.query_row([key], record));
+    Ok(Page { records: records.collect::<rusqlite::Result<_>>()?, total })
+}
+
+/// Runs a statement with those of `values` that it names.
+fn bind<'s>(statement: &'s mut Statement, values: &[(&str, &dyn ToSql)]) -> rusqlite::Result<rusqlite::Rows<'s>> {
+    for (name, value) in values {
+        if let Some(index) = statement.parameter_index(name)? {
+            statement.raw_bind_parameter(index, value)?;
+        }
+    }
+    Ok(statement.raw_query())
+}
+
+pub(super) fn summary(connection: &Connection) -> Result<Summary> {
+    let sql =
+        "SELECT user_version, page_count * page_size FROM pragma_user_version, pragma_page_count, pragma_page_size";
+    let (format, bytes) = connection.query_one(sql, [], |row| row.try_into())?;
+    let mut summary = Summary { format, bytes, ..Summary::default() };
+    let mut statement = connection.prepare("SELECT stage, count(*) FROM tasks GROUP BY stage")?;
+    for row in statement.query_map([], |row| <(i16, u64)>::try_from(row))? {
+        let (stage, count) = row?;
+        *summary.tasks.entry(Head::at_stage(stage, 0).state).or_default() += count;
+    }
+    Ok(summary)
+}

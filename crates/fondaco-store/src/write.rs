@@ -1,0 +1,81 @@
+//! Conditional writes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fondaco_protocol::Micros;
+
+use crate::{Head, Identity, Scope, Segment, TaskId};
+
+/// Events to add to one task.
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// The task.
+    pub task: Arc<Identity>,
+    /// What must be true of its log.
+    pub after: After,
+    /// The events.
+    pub events: Segment,
+    /// Where they leave it.
+    pub head: Head,
+    /// Taken along with the write. If another message has it, nothing is written.
+    pub claim: Option<Claim>,
+    /// What the writer holds.
+    pub lease: Lease,
+}
+
+impl Write {
+    pub(crate) fn holder(&self) -> Option<i64> {
+        self.head.state.is_active().then_some(self.lease.0)
+    }
+}
+
+/// The condition of a [`Write`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum After {
+    /// The task is new.
+    Nothing,
+    /// Its log has exactly this many events.
+    Seq(u64),
+    /// It is in no final state. A cancel needs no more, and so cannot be outrun by a busy agent.
+    AnyOpenState,
+}
+
+/// What became of a [`Write`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is durable.
+    Applied,
+    /// Its condition did not hold.
+    Conflict,
+    /// This task has its claim.
+    Duplicate(TaskId),
+}
+
+/// The right to be the only message with a fingerprint, for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// A hash that covers the scope and the message id.
+    pub fingerprint: u64,
+    /// When the fingerprint is free again.
+    pub expires: Micros,
+}
+
+/// Names one life of one server. Tasks that are active under any other lease than a live one are orphans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease(pub(crate) i64);
+
+/// Changes to the number of tasks that each known owner has at each stage, which is kept so that lists need not count.
+#[derive(Default)]
+pub(crate) struct Tally(BTreeMap<(Arc<Scope>, i16), i64>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, scope: &Arc<Scope>, stage: i16, change: i64) {
+        if !scope.is_anonymous() {
+            *self.0.entry((scope.clone(), stage)).or_default() += change;
+        }
+    }
+
+    pub(crate) fn changes(&self) -> impl Iterator<Item = (&Scope, i16, i64)> {
+        self.0.iter().filter(|(_, change)| **change != 0).map(|((scope, stage), change)| (&**scope, *stage, *change))
+    }
+}

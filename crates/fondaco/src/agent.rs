@@ -1,0 +1,168 @@
+//! A named set of skills, and the card that is derived from it.
+
+use std::sync::Arc;
+
+use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message};
+use serde_json::{Map, Value, json};
+
+use crate::{Server, Skill, StartError, skill::strings};
+
+/// The extension under which a card publishes its skills' schemas.
+const SCHEMAS: &str = "urn:fondaco:schemas:v1";
+
+/// A named set of skills. A message picks one with `metadata.skill`, or gets the first.
+#[must_use]
+pub struct Agent {
+    id: String,
+    card: AgentCard,
+    skills: Vec<Skill>,
+}
+
+impl Agent {
+    /// An agent with no skills yet. Its tasks are stored under `id`, and it is served under `/agents/<id>`.
+    pub fn new(id: impl Into<String>) -> Self {
+        let (id, mut card) = (id.into(), AgentCard::default());
+        (card.name, card.description, card.version) = (id.clone(), id.clone(), "1.0.0".into());
+        Self { id, card, skills: Vec::new() }
+    }
+
+    /// Adds a skill.
+    pub fn skill(mut self, skill: Skill) -> Self {
+        self.skills.push(skill);
+        self
+    }
+
+    /// A name for people. By default the id.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.card.name = name.into();
+        self
+    }
+
+    /// What the agent is for.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.card.description = description.into();
+        self
+    }
+
+    /// The agent's own version. By default 1.0.0.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.card.version = version.into();
+        self
+    }
+
+    /// Where its icon is.
+    pub fn icon_url(mut self, url: impl Into<String>) -> Self {
+        self.card.icon_url = Some(url.into());
+        self
+    }
+
+    /// Where its manual is.
+    pub fn documentation_url(mut self, url: impl Into<String>) -> Self {
+        self.card.documentation_url = Some(url.into());
+        self
+    }
+
+    /// Who runs it, and their website.
+    pub fn provider(mut self, organization: impl Into<String>, url: impl Into<String>) -> Self {
+        self.card.provider = Some(AgentProvider { organization: organization.into(), url: url.into() });
+        self
+    }
+
+    /// The media types that skills take unless they say otherwise.
+    pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.card.default_input_modes = strings(modes);
+        self
+    }
+
+    /// The media types that skills give unless they say otherwise.
+    pub fn output_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.card.default_output_modes = strings(modes);
+        self
+    }
+
+    /// Serves this agent alone, with default settings, as [`Server::serve`] does.
+    pub async fn serve(self, address: impl AsRef<str>) -> Result<(), StartError> {
+        Server::new().agent(self).serve(address).await
+    }
+
+    /// Why `id` cannot name an agent or a skill, if it cannot.
+    pub fn id_fault(id: &str) -> Option<&'static str> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        let sound = id.starts_with(|c: char| c.is_ascii_alphanumeric()) && id.len() <= 128 && id.chars().all(allowed);
+        (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
+    }
+
+    pub(crate) fn prepare(self) -> Result<Served, StartError> {
+        let Self { id, mut card, mut skills } = self;
+        let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
+        if let Some(fault) = Self::id_fault(&id).or(skills.is_empty().then_some("it has no skill")) {
+            return Err(refuse(&fault));
+        }
+        for skill in &mut skills {
+            let fault = Self::id_fault(&skill.id)
+                .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
+                .or(skill
+                    .places
+                    .as_ref()
+                    .filter(|places| places.available_permits() == 0)
+                    .map(|_| "concurrency is zero"))
+                .map(String::from)
+                .or(skill.traits.fault.as_ref().map(ToString::to_string));
+            if let Some(fault) = fault {
+                return Err(refuse(&format_args!("skill {:?}: {fault}", skill.id)));
+            }
+            skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
+            card.skills.push(skill.card.clone());
+        }
+        let AgentSkill { input_modes, output_modes, .. } = &skills[0].card;
+        for (modes, first) in
+            [(&mut card.default_input_modes, input_modes), (&mut card.default_output_modes, output_modes)]
+        {
+            if modes.is_empty() {
+                modes.clone_from(first);
+            }
+        }
+        (card.capabilities.streaming, card.capabilities.push_notifications) = (Some(true), Some(false));
+        card.capabilities.extensions.extend(schemas_extension(&skills));
+        Ok(Served { id, card, skills: skills.into_iter().map(Arc::new).collect() })
+    }
+}
+
+fn schemas_extension(skills: &[Skill]) -> Option<AgentExtension> {
+    let mut published = Map::new();
+    for skill in skills {
+        for (side, schema) in [("input", &skill.traits.input_schema), ("output", &skill.traits.output_schema)] {
+            if let Some(schema) = schema {
+                published.entry(&*skill.id).or_insert(Value::Null)[side] = schema.as_value().clone();
+            }
+        }
+    }
+    (!published.is_empty()).then(|| AgentExtension {
+        uri: SCHEMAS.into(),
+        description: "JSON Schemas of each skill's input and output".into(),
+        required: false,
+        params: Some(json!({ "skills": published }).into()),
+    })
+}
+
+/// An agent that has been checked and can be called.
+pub(crate) struct Served {
+    pub(crate) id: String,
+    /// Without interfaces, which depend on where it is asked for.
+    pub(crate) card: AgentCard,
+    skills: Vec<Arc<Skill>>,
+}
+
+impl Served {
+    pub(crate) fn skill(&self, id: &str) -> Option<&Arc<Skill>> {
+        self.skills.iter().find(|skill| *skill.id == *id)
+    }
+
+    pub(crate) fn skill_for(&self, message: &Message) -> Result<&Arc<Skill>, Error> {
+        let Some(named) = message.metadata.get("skill") else { return Ok(&self.skills[0]) };
+        named.parse::<String>().ok().and_then(|id| self.skill(&id)).ok_or_else(|| {
+            let ids: Vec<_> = self.skills.iter().map(|skill| &*skill.id).collect();
+            Error::invalid("message.metadata.skill", format!("no such skill; this agent has: {}", ids.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! What a server prints when it starts.
+
+use fondaco_protocol::VERSION;
+use serde_json::json;
+
+use crate::Listening;
+
+pub(crate) fn text(listening: &Listening) -> String {
+    let Some(caller) = listening.service.front.engine.caller(None, None) else { return String::new() };
+    let (card, url, store) = (&caller.agent.card, listening.url(), &listening.service.location);
+    let text = card.skills[0].examples.first().map_or("hello", String::as_str);
+    // An id that is no UUID is never taken for a retry from a stranger, and this one differs from start to start.
+    let message =
+        json!({"messageId": format!("try-{}", rand::random::<u16>()), "role": "ROLE_USER", "parts": [{"text": text}]});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
+    let quoted = call.to_string().replace('\'', r"'\''");
+    format!(
+        "Serving {name} at {url}\n\
+         Card:  {url}/.well-known/agent-card.json\n\
+         Store: {store}\n\n\
+         curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: {VERSION}' -d '{quoted}'\n\n",
+        name = card.name.escape_debug(),
+    )
+}

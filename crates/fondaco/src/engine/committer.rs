@@ -1,0 +1,213 @@
+//! Group commit: whatever all runs have appended while one commit was under way goes into the next.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet};
+use fondaco_protocol::Event;
+use fondaco_store::{After, Claim, Outcome, Store, StoreError, TaskId, Write};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use super::{Run, run::End, watchers::Watchers};
+
+/// A commit takes no further write once it has this much, so that small tasks do not wait behind many large ones.
+const COMMIT_BYTES: usize = 4 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+pub(crate) struct Committer {
+    store: Arc<dyn Store>,
+    queue: Mutex<VecDeque<Arc<Run>>>,
+    queued: Notify,
+    /// The runs that have committed something and are not over.
+    live: Mutex<HashMap<TaskId, Arc<Run>>>,
+    pub(super) watchers: Arc<Watchers>,
+    failing: AtomicBool,
+    closed: AtomicBool,
+}
+
+/// A write, with the run that it is from and its events.
+type Flight = (Write, (Arc<Run>, Vec<Event>));
+
+impl Committer {
+    pub(super) fn new(store: Arc<dyn Store>) -> Self {
+        let (queue, queued, live, watchers, failing, closed) = Default::default();
+        Self { store, queue, queued, live, watchers, failing, closed }
+    }
+
+    /// Queues a run's first write. Says whether `claim`, if there is one, is already certain to be granted.
+    pub(super) fn submit(&self, run: Arc<Run>, claim: Option<Claim>) -> bool {
+        // Under the lock, so that a duplicate is never committed ahead of the message that it repeats.
+        let mut queue = self.queue.lock();
+        if self.closed.load(Ordering::Relaxed) {
+            run.cut(End::Abandoned);
+            return false;
+        }
+        let granted = claim.is_none_or(|claim| self.store.reserve(claim, run.task.id));
+        queue.push_back(run);
+        drop(queue);
+        self.queued.notify_one();
+        granted
+    }
+
+    pub(super) fn schedule(&self, run: Arc<Run>) {
+        self.submit(run, None);
+    }
+
+    pub(super) fn live_run(&self, id: TaskId) -> Option<Arc<Run>> {
+        self.live.lock().get(&id).cloned()
+    }
+
+    pub(super) fn live_runs(&self) -> Vec<Arc<Run>> {
+        self.live.lock().values().cloned().collect()
+    }
+
+    /// Ends a run where it is.
+    pub(super) fn cut(&self, run: &Arc<Run>, end: End) {
+        let mut live = self.live.lock();
+        if live.get(&run.task.id).is_some_and(|current| Arc::ptr_eq(current, run)) {
+            live.remove(&run.task.id);
+        }
+        drop(live);
+        run.cut(end);
+    }
+
+    /// Abandons every run, now and from now on, and wakes every reader.
+    pub(super) fn close(&self) {
+        let queued = {
+            let mut queue = self.queue.lock();
+            self.closed.store(true, Ordering::Relaxed);
+            mem::take(&mut *queue)
+        };
+        queued.into_iter().chain(self.live_runs()).for_each(|run| self.cut(&run, End::Abandoned));
+        self.watchers.wake_all();
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.failing.load(Ordering::Relaxed)
+    }
+
+    /// Commits until it is dropped.
+    pub(super) async fn work(&self) {
+        let (mut stalled, mut retry_at) = (Vec::new(), Instant::now());
+        loop {
+            if self.queue.lock().is_empty() {
+                tokio::select! {
+                    biased;
+                    () = self.queued.notified() => {}
+                    () = async { tokio::time::sleep_until(retry_at).await }, if self.is_failing() || !stalled.is_empty() => {}
+                }
+            }
+            // Whatever is ready to run goes first. A quick skill then needs one commit, and not two.
+            tokio::task::yield_now().await;
+            let flights = self.gather();
+            if !flights.is_empty() {
+                stalled.extend(self.commit(flights).await);
+            }
+            if (self.is_failing() || !stalled.is_empty()) && Instant::now() >= retry_at {
+                stalled = self.retry(stalled).await;
+                retry_at = Instant::now() + RETRY_PAUSE;
+            }
+        }
+    }
+
+    fn gather(&self) -> Vec<Flight> {
+        let mut runs = mem::take(&mut *self.queue.lock());
+        let mut flights = Vec::with_capacity(runs.len());
+        let mut tasks = HashSet::with_capacity_and_hasher(runs.len(), Default::default());
+        let mut bytes = 0;
+        runs.retain(|run| {
+            let must_wait = bytes >= COMMIT_BYTES || !tasks.insert(run.task.id);
+            if !must_wait && let Some((write, events)) = run.take_write() {
+                bytes += write.events.size();
+                flights.push((write, (run.clone(), events)));
+            }
+            must_wait
+        });
+        if !runs.is_empty() {
+            let mut queue = self.queue.lock();
+            runs.append(&mut queue);
+            *queue = runs;
+        }
+        flights
+    }
+
+    /// Returns the writes that failed and must be tried again.
+    async fn commit(&self, flights: Vec<Flight>) -> Vec<Flight> {
+        let (writes, runs): (Vec<_>, Vec<_>) = flights.into_iter().unzip();
+        let writes = Arc::new(writes);
+        match self.store.commit(writes.clone()).await {
+            Ok(outcomes) => {
+                if self.failing.swap(false, Ordering::Relaxed) {
+                    tracing::info!("the store takes writes again");
+                }
+                for ((write, (run, events)), outcome) in writes.iter().zip(runs).zip(outcomes) {
+                    match outcome {
+                        Outcome::Applied => self.publish(write, run, events),
+                        Outcome::Conflict => self.cut(&run, End::Superseded),
+                        Outcome::Duplicate(task) => run.cut(End::Duplicate(task)),
+                    }
+                }
+                Vec::new()
+            }
+            Err(error) => self.hold_back(Arc::unwrap_or_clone(writes).into_iter().zip(runs), &error),
+        }
+    }
+
+    fn publish(&self, write: &Write, run: Arc<Run>, events: Vec<Event>) {
+        let (id, goes_on) = (write.task.id, write.head.state.is_active());
+        if goes_on || write.after != After::Nothing {
+            let mut live = self.live.lock();
+            let previous = if goes_on && !run.has_ended() { live.insert(id, run.clone()) } else { live.remove(&id) };
+            drop(live);
+            previous.filter(|previous| !Arc::ptr_eq(previous, &run)).inspect(|previous| previous.cut(End::Superseded));
+            self.watchers.wake(id);
+        }
+        if run.publish(write, events) {
+            self.queue.lock().push_back(run);
+        }
+    }
+
+    /// Work that nobody has been promised is refused. The rest is kept, and its agents wait.
+    fn hold_back(&self, flights: impl Iterator<Item = Flight>, error: &StoreError) -> Vec<Flight> {
+        if !self.failing.swap(true, Ordering::Relaxed) {
+            tracing::error!(%error, "the store takes no writes, so new work is refused");
+        }
+        let keep = |(_, (run, _)): &Flight| {
+            if run.has_committed() {
+                run.stall()
+            } else {
+                run.cut(End::Abandoned)
+            }
+            !run.has_ended()
+        };
+        flights.filter(keep).collect()
+    }
+
+    /// Tries stalled writes apart from new ones and the smallest first, so that one that can never fit blocks no other.
+    async fn retry(&self, mut stalled: Vec<Flight>) -> Vec<Flight> {
+        stalled.retain(|(_, (run, _))| !run.has_ended());
+        stalled.sort_by_key(|(write, _)| std::cmp::Reverse(write.events.size()));
+        loop {
+            let (mut flights, mut tasks, mut bytes) = (Vec::new(), HashSet::default(), 0);
+            while let Some(flight) = stalled.pop_if(|(write, _)| {
+                bytes += write.events.size();
+                (tasks.is_empty() || bytes <= COMMIT_BYTES / 16) && tasks.insert(write.task.id)
+            }) {
+                flights.push(flight);
+            }
+            // With nothing to write, this finds out whether the store is back.
+            stalled.extend(self.commit(flights).await);
+            if stalled.is_empty() || self.is_failing() {
+                return stalled;
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Running a skill's function for one turn.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Micros, TaskState};
+use fondaco_store::Claim;
+use futures_util::FutureExt;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Cause, Engine, Phase, Run, cause::from_agent, replay::Replay, run::End, shutting_down, status_saying};
+use crate::{Result, Skill, Stop, Turn, handler::Outcome, stop::Reason};
+
+/// When a turn's function may begin.
+enum Gate {
+    Open(Option<OwnedSemaphorePermit>),
+    /// Only the commit tells whether this is the one run of its message.
+    AfterCommit(Option<OwnedSemaphorePermit>),
+    /// The skill is at its concurrency.
+    Queued,
+}
+
+impl Engine {
+    /// Appends the event that opens a turn, to the log and to `replay`, and sets the skill going.
+    /// A turn that was queued on a server that is gone is already open.
+    pub(super) fn start_turn(
+        self: &Arc<Self>,
+        skill: &Arc<Skill>,
+        replay: &mut Replay,
+        opening: Option<Event>,
+        claim: Option<Claim>,
+    ) -> Result<Arc<Run>, Error> {
+        let slot = self.running_tasks.take(1)?;
+        if self.has_reached(Phase::Draining) {
+            return Err(shutting_down());
+        }
+        let is_new = replay.seq == 0;
+        let run = Run::new(replay.task.clone(), self.store.lease(), replay.start(), claim);
+        if let Some(event) = opening {
+            let applied = replay.fold.apply(event.clone());
+            applied.map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?;
+            replay.seq += 1;
+            run.note(&self.committer, event);
+        }
+        let message = replay.fold.task().history.last().into_iter();
+        let held = message.flat_map(|message| &message.parts).map(|part| part.content.as_bytes().len()).sum();
+        run.hold([slot, self.input_memory.take(held)?]);
+
+        let place = skill.places.clone().map(|places| places.try_acquire_owned()).transpose();
+        if place.is_ok() {
+            run.note(&self.committer, Event::status(TaskState::Working, None));
+        }
+        let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
+        let is_certain = self.committer.submit(run.clone(), claim.filter(|_| is_new)) && is_new;
+        let gate = match place {
+            Ok(place) if is_certain => Gate::Open(place),
+            Ok(place) => Gate::AfterCommit(place),
+            Err(_) => Gate::Queued,
+        };
+        run.attach(tokio::spawn(drive(turn, gate)).abort_handle());
+        Ok(run)
+    }
+}
+
+async fn drive(turn: Turn, gate: Gate) {
+    let (run, skill) = (&turn.0.run, &turn.0.skill);
+    let _place = match gate {
+        Gate::Open(place) => place,
+        gate => match Box::pin(pass(&turn, gate)).await {
+            Some(place) => place,
+            None => return,
+        },
+    };
+    let work = AssertUnwindSafe(async { finish(&turn, (skill.function)(turn.clone()).await) }).catch_unwind();
+    let ended = match skill.timeout {
+        None => work.await,
+        Some(limit) => match Box::pin(tokio::time::timeout(limit, work)).await {
+            Ok(ended) => ended,
+            Err(_) => return turn.fail(&Cause::TimedOut(limit)),
+        },
+    };
+    run.detach();
+    match ended {
+        Ok(Ok(())) => return,
+        Ok(Err(stop)) if matches!(*stop.0, Reason::Over) => {}
+        Ok(Err(error)) => tracing::error!(task = ?run.task.id, skill = %skill.id, "{:?}", format!("{error:?}")),
+        Err(_) => tracing::error!(task = ?run.task.id, skill = %skill.id, "the skill panicked"),
+    }
+    turn.fail(&Cause::AgentError);
+}
+
+/// Waits until the function may begin, or finds that it never will.
+async fn pass(turn: &Turn, gate: Gate) -> Option<Option<OwnedSemaphorePermit>> {
+    let (engine, run) = (&turn.0.engine, &turn.0.run);
+    let place = match gate {
+        Gate::Open(place) | Gate::AfterCommit(place) => place,
+        Gate::Queued => {
+            let place = turn.0.skill.places.clone()?.acquire_owned().await.ok();
+            if engine.has_reached(Phase::Draining) {
+                run.flushed().await.ok()?;
+                engine.committer.cut(run, End::Abandoned);
+            }
+            run.note(&engine.committer, Event::status(TaskState::Working, None)).then_some(place)?
+        }
+    };
+    // So a task that the store shows as submitted has certainly not begun, and is safe to start after a crash.
+    run.flushed().await.ok().map(|()| place)
+}
+
+/// Logs how the function ended. What is left is an error.
+fn finish(turn: &Turn, ended: Result<Outcome>) -> Result {
+    let (has_output, has_reported) = turn.0.run.inspect(|rules, has_reported| (rules.has_artifacts(), has_reported));
+    let (mut output, now) = (None, Micros::now());
+    let end = match ended {
+        Ok(Outcome::Parts(parts)) => {
+            turn.check_output(&parts)?;
+            if !parts.is_empty() {
+                output =
+                    Some(Event::Output { artifact: Artifact::new(turn.output_id(), parts), append: true, last: true });
+            } else if !has_output && turn.0.skill.traits.output_schema.is_some() {
+                turn.fail(&Cause::InvalidOutput("output: there is none".into()));
+            }
+            Event::Status { at: now, state: TaskState::Completed, message: None, saved: None }
+        }
+        Ok(Outcome::Reply(reply)) => {
+            if !has_output {
+                turn.check_output(&reply.parts)?;
+            }
+            match has_reported {
+                true => status_saying(TaskState::Completed, *reply, None),
+                false => Event::Replied { at: now, message: from_agent(*reply, now) },
+            }
+        }
+        Err(Stop(reason)) => match *reason {
+            Reason::Said(state, message) => {
+                status_saying(state, message, turn.take_saved().filter(|_| state.is_paused()))
+            }
+            _ => return Err(Stop(reason)),
+        },
+    };
+    turn.record(output.into_iter().chain([end])).map(drop)
+}

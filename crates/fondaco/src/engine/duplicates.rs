@@ -1,0 +1,186 @@
+//! When two messages are the same message.
+
+use std::{fmt, net::IpAddr, time::Duration};
+
+use blake3::{Hash, Hasher};
+use fondaco_protocol::{Content, Json, Message, Metadata, Micros};
+use fondaco_store::Claim;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use uuid::{Uuid, Variant};
+
+use super::Caller;
+
+/// Metadata that a retry may renew: trace data, signatures and payment.
+const PASSING_KEYS: [&str; 4] = ["traceparent", "tracestate", "baggage", "https://agboss.dev/a2a/mesh/v1"];
+const PASSING_PREFIXES: [&str; 3] = ["tenzro.a2a.envelope.", "x402.", "ap2."];
+
+pub(super) fn is_random_uuid(id: &str) -> bool {
+    Uuid::try_parse(id).is_ok_and(|id| matches!(id.get_version_num(), 4 | 7) && id.get_variant() == Variant::RFC4122)
+}
+
+/// What a message claims, if it can have a duplicate at all.
+pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Duration) -> Option<Claim> {
+    let scope = caller.scope;
+    if window.is_zero() || (scope.is_anonymous() && !is_random_uuid(&message.message_id)) {
+        return None;
+    }
+    let mut digest = Digest::default();
+    for field in [&scope.agent, &scope.tenant, &scope.owner, &message.message_id] {
+        digest.add(field.as_bytes());
+    }
+    // A duplicate is handed the task, so among strangers far more than the id has to match.
+    if scope.is_anonymous() {
+        match caller.address {
+            Some(IpAddr::V4(address)) => digest.add(&address.octets()),
+            Some(IpAddr::V6(address)) => digest.add(&address.octets()),
+            None => digest.add(&[]),
+        }
+        digest.add_optional([&message.task_id, &message.context_id]);
+        digest.add_content(message);
+    }
+    let fingerprint = u64::from_be_bytes(digest.0.finalize().as_bytes().as_chunks().0[0]);
+    let expires = Micros(now.0.saturating_add(window.as_micros().try_into().unwrap_or(i64::MAX)));
+    Some(Claim { fingerprint, expires })
+}
+
+/// Whether `message` says the same as `first`, which is from a task's history.
+pub(super) fn repeats(message: &Message, first: &Message) -> bool {
+    let content = |message| {
+        let mut digest = Digest::default();
+        digest.add_content(message);
+        digest.0.finalize()
+    };
+    let agrees = |named: &Option<String>, actual: &Option<String>| named.is_none() || named == actual;
+    agrees(&message.task_id, &first.task_id)
+        && agrees(&message.context_id, &first.context_id)
+        && content(message) == content(first)
+}
+
+#[derive(Default)]
+struct Digest(Hasher);
+
+impl Digest {
+    fn add(&mut self, field: &[u8]) {
+        self.add_count(field.len());
+        self.0.update(field);
+    }
+
+    fn add_count(&mut self, count: usize) {
+        self.0.update(&(count as u32).to_le_bytes());
+    }
+
+    fn add_optional(&mut self, fields: [&Option<String>; 2]) {
+        for field in fields {
+            self.add(field.as_deref().unwrap_or_default().as_bytes());
+        }
+    }
+
+    fn add_content(&mut self, message: &Message) {
+        self.add_count(message.parts.len());
+        for part in &message.parts {
+            let kind = match &part.content {
+                Content::Text(_) => 0,
+                Content::Raw(_) => 1,
+                Content::Url(_) => 2,
+                Content::Data(_) => 3,
+            };
+            self.add_count(kind);
+            match &part.content {
+                Content::Data(data) => self.add_json(data),
+                other => self.add(other.as_bytes()),
+            }
+            self.add_optional([&part.filename, &part.media_type]);
+            self.add_metadata(&part.metadata);
+        }
+        self.add_metadata(&message.metadata);
+        for id in &message.reference_task_ids {
+            self.add(id.as_bytes());
+        }
+    }
+
+    fn add_metadata(&mut self, metadata: &Metadata) {
+        let passes =
+            |key: &str| PASSING_KEYS.contains(&key) || PASSING_PREFIXES.iter().any(|start| key.starts_with(start));
+        let lasting = metadata.iter().filter(|(key, _)| !passes(key));
+        self.add_count(lasting.clone().count());
+        for (key, value) in lasting {
+            self.add(key.as_bytes());
+            self.add_json(value);
+        }
+    }
+
+    fn add_json(&mut self, json: &Json) {
+        match json.parse::<Meaning>() {
+            Ok(meaning) => self.add(meaning.0.as_bytes()),
+            // Such as 1e999, which is JSON and fits no number.
+            Err(_) => self.add(json.as_str().as_bytes()),
+        }
+    }
+}
+
+/// A hash of a JSON value that ignores spacing, escapes and the order of keys, which clients change from try to try.
+struct Meaning(Hash);
+
+impl Meaning {
+    fn of<E>(kind: u8, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(Hasher::new().update(&[kind]).update(bytes).finalize()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Meaning {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyJson)
+    }
+}
+
+struct AnyJson;
+
+impl<'de> Visitor<'de> for AnyJson {
+    type Value = Meaning;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Meaning, E> {
+        Meaning::of(b'n', &[])
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Meaning, E> {
+        Meaning::of(b'b', &[value.into()])
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Meaning, E> {
+        Meaning::of(b'u', &value.to_le_bytes())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Meaning, E> {
+        Meaning::of(b'i', &value.to_le_bytes())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Meaning, E> {
+        Meaning::of(b'f', &value.to_le_bytes())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Meaning, E> {
+        Meaning::of(b's', value.as_bytes())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Meaning, A::Error> {
+        let mut hasher = Hasher::new();
+        hasher.update(b"[");
+        while let Some(Meaning(item)) = items.next_element()? {
+            hasher.update(item.as_bytes());
+        }
+        Ok(Meaning(hasher.finalize()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Meaning, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((Meaning(key), Meaning(value))) = fields.next_entry()? {
+            entries.push([*key.as_bytes(), *value.as_bytes()]);
+        }
+        entries.sort_unstable();
+        Meaning::of(b'{', entries.as_flattened().as_flattened())
+    }
+}

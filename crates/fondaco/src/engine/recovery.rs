@@ -1,0 +1,58 @@
+//! Taking over the tasks of a server that is gone.
+
+use std::sync::Arc;
+
+use fondaco_protocol::{Error, ErrorKind, Event, Micros, TaskState};
+use fondaco_store::{After, Record};
+
+use super::{Cause, Engine, Run, run::Start, store_failed};
+
+/// How often a turn that is safe to repeat runs again.
+const MOST_RESTARTS: u32 = 3;
+
+impl Engine {
+    /// Fails, resumes or repeats every orphan that there is room for.
+    pub(super) async fn adopt_orphans(self: &Arc<Self>) -> Result<(), Error> {
+        loop {
+            let mut runs = Vec::new();
+            for record in self.store.orphans(256).await.map_err(store_failed)? {
+                // One that does not fit now is still an orphan the next time.
+                runs.extend(self.adopt(record).await.ok());
+            }
+            let mut adopted_any = false;
+            for run in runs {
+                adopted_any |= run.accepted().await.is_ok();
+            }
+            if !adopted_any {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn adopt(self: &Arc<Self>, record: Record) -> Result<Arc<Run>, Error> {
+        let Some(skill) = self.skill_of(&record.identity) else {
+            return Ok(self.fail_orphan(record, &Cause::SkillGone));
+        };
+        let has_begun = record.head.state == TaskState::Working;
+        if has_begun && !skill.safe_to_repeat {
+            return Ok(self.fail_orphan(record, &Cause::Interrupted));
+        }
+        let mut replay = match self.replay(&record, record.seq, true).await {
+            Err(error) if error.kind == ErrorKind::Internal => return Ok(self.fail_orphan(record, &Cause::Interrupted)),
+            other => other?,
+        };
+        if has_begun && replay.fold.lifecycle().restarts() >= MOST_RESTARTS {
+            return Ok(self.fail_orphan(record, &Cause::RepeatedTooOften(MOST_RESTARTS + 1)));
+        }
+        replay.output_bytes = replay.output_before_turn;
+        self.start_turn(skill, &mut replay, has_begun.then(|| Event::Restarted { at: Micros::now() }), None)
+    }
+
+    fn fail_orphan(&self, record: Record, cause: &Cause) -> Arc<Run> {
+        let start = Start::to_end(record.head, After::Seq(record.seq));
+        let run = Run::new(Arc::new(record.identity), self.store.lease(), start, None);
+        run.fail(&self.committer, cause);
+        self.committer.schedule(run.clone());
+        run
+    }
+}

@@ -1,0 +1,98 @@
+//! Reading logs back from the store.
+
+use std::sync::Arc;
+
+use fondaco_protocol::{Error, Event, Fold};
+use fondaco_store::{After, Entry, Head, Identity, Record, Scope, Span, StoreError, TaskId};
+
+use super::{Engine, run::Start, store_failed};
+
+/// A task as of one of its events.
+pub(crate) struct Replay {
+    pub(crate) fold: Fold,
+    pub(super) task: Arc<Identity>,
+    /// As of the latest event, which may be a later one.
+    pub(super) head: Head,
+    pub(super) seq: u64,
+    pub(super) input_bytes: u64,
+    pub(super) output_bytes: u64,
+    /// How much of that a restart of the current turn would leave.
+    pub(super) output_before_turn: u64,
+}
+
+impl Replay {
+    pub(super) fn empty(task: Arc<Identity>) -> Self {
+        let fold = Fold::new(task.id.reveal(), task.context.clone());
+        Self { fold, task, head: Head::default(), seq: 0, input_bytes: 0, output_bytes: 0, output_before_turn: 0 }
+    }
+
+    /// Where a run that follows on from here begins.
+    pub(super) fn start(&self) -> Start {
+        let after = if self.seq == 0 { After::Nothing } else { After::Seq(self.seq) };
+        Start { after, lifecycle: self.fold.lifecycle().clone(), head: self.head, output_bytes: self.output_bytes }
+    }
+}
+
+impl Engine {
+    pub(super) async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Record, Error> {
+        self.store.load(scope, id).await.map_err(store_failed)?.ok_or_else(Error::task_not_found)
+    }
+
+    pub(crate) async fn replay_latest(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Replay, Error> {
+        let record = self.load(scope, id).await?;
+        self.replay(&record, record.seq, true).await
+    }
+
+    /// The task as of event `through`, with or without its artifacts.
+    pub(super) async fn replay(&self, record: &Record, through: u64, with_outputs: bool) -> Result<Replay, Error> {
+        let mut replay = Replay { head: record.head, ..Replay::empty(Arc::new(record.identity.clone())) };
+        while replay.seq < through {
+            let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
+            let entries = self.read(record, span).await?;
+            replay.seq = entries.last().map_or(through, |entry| entry.seq);
+            for Entry { seq, bytes, event } in entries {
+                match event {
+                    Event::Received(_) => {
+                        replay.input_bytes += bytes as u64;
+                        replay.output_before_turn = replay.output_bytes;
+                    }
+                    Event::Restarted { .. } => replay.output_bytes = replay.output_before_turn,
+                    _ => replay.output_bytes += bytes as u64,
+                }
+                let damaged = |cause| StoreError::Damaged(format!("event {seq} of task {:?}: {cause}", span.id));
+                replay.fold.apply(event).map_err(|cause| store_failed(damaged(cause)))?;
+            }
+        }
+        Ok(replay)
+    }
+
+    /// The next events of `span`. There are none only if the rest is all output and that is not wanted.
+    pub(super) async fn read(&self, record: &Record, mut span: Span) -> Result<Vec<Entry>, Error> {
+        let wanted = span.after + 1..=span.through;
+        let mut entries = Vec::new();
+        let mut take = |found: &mut dyn Iterator<Item = fondaco_store::Result<Entry>>| {
+            for entry in found {
+                entries.extend(Some(entry.map_err(store_failed)?).filter(|entry| wanted.contains(&entry.seq)));
+            }
+            Ok::<_, Error>(entries.is_empty())
+        };
+        let (opening, mut found_none) = (&record.opening, true);
+        if span.after < opening.count() {
+            found_none = take(&mut opening.entries(opening.count(), span.with_outputs))?;
+            span.after = opening.count();
+        }
+        while found_none && span.after < span.through {
+            let segments = self.store.segments(span).await.map_err(store_failed)?;
+            if segments.is_empty() {
+                // The log cannot be short, so the task was purged while it was being read.
+                let may_be_output = !span.with_outputs && span.after > 0 && record.head.state.is_active();
+                return if may_be_output { Ok(entries) } else { Err(Error::task_not_found()) };
+            }
+            for (last_seq, segment) in segments {
+                found_none = take(&mut segment.entries(last_seq, span.with_outputs))?;
+                span.after = last_seq;
+            }
+        }
+        Ok(entries)
+    }
+}

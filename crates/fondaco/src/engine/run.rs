@@ -1,0 +1,336 @@
+//! One writer's stretch of a task's log: usually a turn, sometimes a single cancel or failure.
+//!
+//! The agent appends events here without waiting. The committer takes them in batches, and only what it has committed
+//! is shown to readers.
+
+use std::{collections::VecDeque, mem, pin::pin, sync::Arc};
+
+use fondaco_protocol::{Event, IllegalEvent, Lifecycle, TaskState};
+use fondaco_store::{After, Claim, Head, Identity, Lease, Segment, TaskId, Write};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::AbortHandle};
+
+use super::{Cause, Share, committer::Committer};
+
+/// An agent that is this far ahead of the store waits.
+const UNCOMMITTED_BYTES: usize = 256 << 10;
+/// Readers that are further behind than this, or than one commit, read from the store.
+const TAIL_BYTES: usize = 32 << 10;
+
+pub(crate) struct Run {
+    pub(crate) task: Arc<Identity>,
+    lease: Lease,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+/// The log as it is when a run begins.
+pub(super) struct Start {
+    pub(super) after: After,
+    pub(super) lifecycle: Lifecycle,
+    pub(super) head: Head,
+    pub(super) output_bytes: u64,
+}
+
+impl Start {
+    /// Enough to end a task, with no need to read its log.
+    pub(super) fn to_end(head: Head, after: After) -> Self {
+        Self { after, lifecycle: Lifecycle::in_state(head.state), head, output_bytes: 0 }
+    }
+}
+
+struct State {
+    lifecycle: Lifecycle,
+    head: Head,
+    output_bytes: u64,
+    /// Whether the log has anything from the agent, beyond that it began.
+    has_reported: bool,
+    /// The condition and the claim of the next write.
+    after: After,
+    claim: Option<Claim>,
+    pending: Vec<Event>,
+    pending_lines: Segment,
+    /// The numbers of the last event that was appended, and the last that is durable.
+    appended: u64,
+    committed: u64,
+    /// Whether the committer has this run in hand, so that it need not be told of more events.
+    scheduled: bool,
+    has_committed: bool,
+    stalled: bool,
+    end: Option<End>,
+    tail: VecDeque<Arc<Batch>>,
+    tail_bytes: usize,
+    agent: Option<AbortHandle>,
+    shares: Option<[Share; 2]>,
+}
+
+/// Consecutive committed events.
+pub(super) struct Batch {
+    /// The number of the event before the first.
+    pub(super) after: u64,
+    pub(super) events: Vec<Event>,
+    pub(super) bytes: usize,
+}
+
+/// Why a run will write no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// Its last event is committed.
+    Settled,
+    /// Another writer got to the task.
+    Superseded,
+    /// Its message is one that this task already has.
+    Duplicate(TaskId),
+    /// The store failed, or the server is stopping.
+    Abandoned,
+}
+
+/// Why an event was not appended.
+pub(crate) enum Refusal {
+    Over,
+    Illegal(IllegalEvent),
+    TooLarge,
+}
+
+/// What a run can tell a reader about the events after some point.
+pub(super) enum Sight {
+    Events(Arc<Batch>),
+    /// Only the store can tell.
+    Elsewhere,
+    /// There are more, and the store is failing to take them.
+    Stalled,
+}
+
+impl Run {
+    pub(super) fn new(task: Arc<Identity>, lease: Lease, start: Start, claim: Option<Claim>) -> Arc<Self> {
+        let seq = if let After::Seq(seq) = start.after { seq } else { 0 };
+        let state = State {
+            lifecycle: start.lifecycle,
+            head: start.head,
+            output_bytes: start.output_bytes,
+            has_reported: start.after != After::Nothing,
+            after: start.after,
+            claim,
+            pending: Vec::new(),
+            pending_lines: Segment::default(),
+            appended: seq,
+            committed: seq,
+            // Until `Committer::submit`, so that the first events are committed together.
+            scheduled: true,
+            has_committed: false,
+            stalled: false,
+            end: None,
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            agent: None,
+            shares: None,
+        };
+        Arc::new(Self { task, lease, state: Mutex::new(state), changed: Notify::new() })
+    }
+
+    /// Appends events, as far as the first that is refused. Says whether the writer should now wait for the store.
+    pub(crate) fn append(
+        self: &Arc<Self>,
+        committer: &Committer,
+        events: impl IntoIterator<Item = Event>,
+        output_limit: u64,
+    ) -> Result<bool, Refusal> {
+        let mut state = self.state.lock();
+        let appended = events.into_iter().try_for_each(|event| state.append(event, output_limit));
+        let is_ahead = state.pending_lines.size() > UNCOMMITTED_BYTES;
+        let schedule = !state.pending.is_empty() && !mem::replace(&mut state.scheduled, true);
+        drop(state);
+        if schedule {
+            committer.schedule(self.clone());
+        }
+        appended.map(|()| is_ahead)
+    }
+
+    /// Appends one of the server's own events, unless the run is over.
+    pub(super) fn note(self: &Arc<Self>, committer: &Committer, event: Event) -> bool {
+        self.append(committer, [event], u64::MAX).is_ok()
+    }
+
+    /// Fails the task and stops its agent, unless the run is over.
+    pub(crate) fn fail(self: &Arc<Self>, committer: &Committer, cause: &Cause) {
+        if self.note(committer, cause.to_event()) {
+            tracing::warn!(task = ?self.task.id, skill = %self.task.skill, "failed: {:?}", cause.describe().1);
+            self.stop_agent();
+        }
+    }
+
+    /// Holds the turn's share of the server until the run ends.
+    pub(super) fn hold(&self, shares: [Share; 2]) {
+        self.state.lock().shares = Some(shares);
+    }
+
+    /// Has the agent stopped when the run ends.
+    pub(super) fn attach(&self, agent: AbortHandle) {
+        let mut state = self.state.lock();
+        if state.is_over() { agent.abort() } else { state.agent = Some(agent) }
+    }
+
+    /// Lets go of an agent that has returned.
+    pub(super) fn detach(&self) {
+        self.state.lock().agent = None;
+    }
+
+    fn stop_agent(&self) {
+        let agent = self.state.lock().agent.take();
+        agent.inspect(AbortHandle::abort);
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.state.lock().is_over()
+    }
+
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&Lifecycle, bool) -> T) -> T {
+        let state = self.state.lock();
+        look(&state.lifecycle, state.has_reported)
+    }
+
+    /// Waits until all that has been appended so far is durable.
+    pub(crate) async fn flushed(&self) -> Result<(), End> {
+        let appended = self.state.lock().appended;
+        self.until(|state| if state.committed >= appended { Some(Ok(())) } else { state.end.map(Err) }).await
+    }
+
+    /// Waits for the outcome of the first write, but not for a store that is failing.
+    pub(super) async fn accepted(&self) -> Result<(), End> {
+        self.until(|state| match state.has_committed {
+            true => Some(Ok(())),
+            false => state.end.or(state.stalled.then_some(End::Abandoned)).map(Err),
+        })
+        .await
+    }
+
+    /// Waits for the events after `seq`. A patient reader also waits for a store that is failing.
+    pub(super) async fn after(&self, seq: u64, patient: bool) -> Sight {
+        self.until(|state| {
+            if seq < state.committed {
+                let batch = state.tail.iter().rev().find(|batch| batch.after <= seq);
+                Some(batch.cloned().map_or(Sight::Elsewhere, Sight::Events))
+            } else if state.end.is_some() {
+                Some(Sight::Elsewhere)
+            } else {
+                (state.stalled && !patient).then_some(Sight::Stalled)
+            }
+        })
+        .await
+    }
+
+    async fn until<T>(&self, answer: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let changed = pin!(self.changed.notified());
+            if let Some(answer) = answer(&self.state.lock()) {
+                return answer;
+            }
+            changed.await;
+        }
+    }
+
+    /// Hands the uncommitted events to the committer.
+    pub(super) fn take_write(&self) -> Option<(Write, Vec<Event>)> {
+        let mut state = self.state.lock();
+        if state.end.is_some() {
+            return None;
+        }
+        let write = Write {
+            task: self.task.clone(),
+            after: mem::replace(&mut state.after, After::Nothing),
+            events: mem::take(&mut state.pending_lines),
+            head: state.head,
+            claim: state.claim.take(),
+            lease: self.lease,
+        };
+        state.after = After::Seq(state.appended);
+        Some((write, mem::take(&mut state.pending)))
+    }
+
+    pub(super) fn has_committed(&self) -> bool {
+        self.state.lock().has_committed
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.state.lock().end.is_some()
+    }
+
+    /// Shows committed events to readers, and says whether more are waiting.
+    pub(super) fn publish(&self, write: &Write, events: Vec<Event>) -> bool {
+        let mut state = self.state.lock();
+        let batch = Batch { after: state.committed, events, bytes: write.events.size() };
+        state.committed += write.events.count();
+        state.tail_bytes += batch.bytes;
+        while state.tail_bytes > TAIL_BYTES
+            && let Some(oldest) = state.tail.pop_front()
+        {
+            state.tail_bytes -= oldest.bytes;
+        }
+        state.tail.push_back(Arc::new(batch));
+        (state.has_committed, state.stalled, state.scheduled) = (true, false, !state.pending.is_empty());
+        if !write.head.state.is_active() {
+            (state.end, state.shares) = (Some(End::Settled), None);
+        }
+        let more = state.scheduled;
+        drop(state);
+        self.changed.notify_waiters();
+        more
+    }
+
+    /// Tells readers that the store failed to take a write, which will be tried again.
+    pub(super) fn stall(&self) {
+        self.state.lock().stalled = true;
+        self.changed.notify_waiters();
+    }
+
+    /// Ends the run without its last event, and stops its agent.
+    pub(super) fn cut(&self, end: End) {
+        let mut state = self.state.lock();
+        state.end.get_or_insert(end);
+        (state.pending, state.pending_lines, state.shares) = Default::default();
+        drop(state);
+        self.stop_agent();
+        self.changed.notify_waiters();
+    }
+}
+
+impl State {
+    fn is_over(&self) -> bool {
+        let has_begun = self.has_committed || self.appended > self.committed;
+        self.end.is_some() || (has_begun && !self.lifecycle.state().is_active())
+    }
+
+    fn append(&mut self, mut event: Event, output_limit: u64) -> Result<(), Refusal> {
+        if self.is_over() {
+            return Err(Refusal::Over);
+        }
+        // Some clients drop a chunk that extends an artifact which they have not seen.
+        if let Event::Output { artifact, append, .. } = &mut event {
+            *append &= self.lifecycle.has_artifact(&artifact.artifact_id);
+        }
+        let from_agent = !matches!(
+            event,
+            Event::Received(_) | Event::Restarted { .. } | Event::Status { message: None, saved: None, .. }
+        );
+        let bytes = self.pending_lines.push(&event);
+        let output_bytes = self.output_bytes + if from_agent { bytes as u64 } else { 0 };
+        let admitted = match output_bytes > output_limit && from_agent {
+            true => Err(Refusal::TooLarge),
+            false => self.lifecycle.admit(&event).map_err(Refusal::Illegal),
+        };
+        admitted.inspect_err(|_| self.pending_lines.pop(bytes))?;
+        if let Some((state, updated)) = event.transition() {
+            self.head = Head { state, replied: matches!(event, Event::Replied { .. }), updated };
+        }
+        self.has_reported |= from_agent;
+        self.output_bytes = output_bytes;
+        self.appended += 1;
+        self.pending.push(event);
+        Ok(())
+    }
+}
+
+/// Whether `event` says no more than that the agent has begun.
+pub(super) fn is_bare_start(event: &Event) -> bool {
+    matches!(event, Event::Status { state: TaskState::Working, message: None, .. })
+}

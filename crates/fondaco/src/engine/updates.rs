@@ -1,0 +1,184 @@
+//! What a caller gets back: one answer, or a stream of updates.
+
+use std::{borrow::Cow, sync::Arc};
+
+use fondaco_protocol::{
+    Error, ErrorKind, Event, Fold, Message, SendMessageRequest, StreamResponse, Task, TaskRequest, TaskState,
+};
+
+use super::{
+    Caller, Engine, Share,
+    feed::{Events, Feed},
+    reads::history_length,
+    replay::Replay,
+    run::is_bare_start,
+    task_id,
+};
+
+/// A task as of some event, and the way to the events after it.
+pub(super) struct Following {
+    pub(super) fold: Fold,
+    pub(super) feed: Feed,
+    /// Whether the skill may yet answer with a message, in which case the caller must not be shown a task.
+    pub(super) may_reply: bool,
+}
+
+/// The next piece of a stream.
+pub(crate) enum Update {
+    /// The whole task as of the event with this number.
+    Task(u64, Box<Task>),
+    Reply(Box<Message>),
+    Events(Events),
+}
+
+/// A stream: the task or a reply, then the events up to the end of a turn.
+pub(crate) struct Updates {
+    pub(crate) task_id: String,
+    feed: Feed,
+    opening: Option<Box<(Fold, bool)>>,
+    history_length: usize,
+    _seat: Share,
+}
+
+impl Engine {
+    /// `SendMessage`.
+    pub(crate) async fn send(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: SendMessageRequest,
+    ) -> Result<StreamResponse<'static>, Error> {
+        let history_length = history_length(request.configuration.history_length, "configuration.historyLength")?;
+        let immediately = request.configuration.return_immediately;
+        let Following { mut fold, mut feed, may_reply } = self.admit(caller, request).await?;
+        if !immediately || (may_reply && feed.leads_to_reply().await?) {
+            feed.fold_into(&mut fold).await?;
+        }
+        Ok(match fold.direct_reply() {
+            Some(reply) => StreamResponse::Message(Cow::Owned(reply)),
+            None => StreamResponse::Task(Cow::Owned(trimmed(fold, history_length))),
+        })
+    }
+
+    /// `SendStreamingMessage`.
+    pub(crate) async fn stream(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: SendMessageRequest,
+    ) -> Result<Updates, Error> {
+        let history_length = history_length(request.configuration.history_length, "configuration.historyLength")?;
+        let seat = self.streams.take(1)?;
+        Ok(Updates::new(self.admit(caller, request).await?, history_length, seat))
+    }
+
+    /// `SubscribeToTask`. With the number of the last event that the caller saw, it opens with the task as of that one.
+    pub(crate) async fn subscribe(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        request: TaskRequest,
+        last_seen: Option<&str>,
+    ) -> Result<Updates, Error> {
+        let seat = self.streams.take(1)?;
+        let record = self.load(caller.scope, task_id(&request.id)?).await?;
+        let state = record.head.state;
+        if state.is_final() && last_seen.is_none() {
+            let cause = format!("The task has ended in {}; read it with GetTask", state.name());
+            return Err(Error::new(ErrorKind::UnsupportedOperation, cause));
+        }
+        let seen = last_seen.and_then(|seen| seen.parse().ok()).filter(|seen| (1..=record.seq).contains(seen));
+        let mut following = self.follow(self.replay(&record, seen.unwrap_or(record.seq), true).await?);
+        // Pauses that have since been answered do not end the stream, and nor does one that the caller already knows.
+        following.feed.ends_from = (following.feed.seq < record.seq || !state.is_final()).then_some(record.seq);
+        Ok(Updates::new(following, usize::MAX, seat))
+    }
+
+    /// Follows a task from `replay` to the end of the turn that it is in, if it is in one.
+    pub(super) fn follow(self: &Arc<Self>, replay: Replay) -> Following {
+        let ends_from = replay.fold.lifecycle().state().is_active().then_some(replay.seq);
+        let feed =
+            Feed { engine: self.clone(), task: replay.task, run: None, seq: replay.seq, ends_from, patient: false };
+        Following { fold: replay.fold, feed, may_reply: false }
+    }
+}
+
+fn trimmed(fold: Fold, history_length: usize) -> Task {
+    let mut task = fold.into_task();
+    task.keep_history(history_length);
+    task
+}
+
+impl Feed {
+    async fn fold_into(&mut self, fold: &mut Fold) -> Result<(), Error> {
+        while let Some(events) = self.next().await? {
+            let applied = events.iter().try_for_each(|(_, event)| fold.apply(event.clone()));
+            applied.map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))?;
+        }
+        Ok(())
+    }
+
+    /// Waits, without moving on, until the agent has shown whether it makes a task or only replies.
+    async fn leads_to_reply(&self) -> Result<bool, Error> {
+        let mut ahead = self.clone();
+        while let Some(events) = ahead.next().await? {
+            if let Some((_, event)) = events.iter().find(|(_, event)| !is_bare_start(event)) {
+                return Ok(matches!(event, Event::Replied { .. }));
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Updates {
+    fn new(following: Following, history_length: usize, seat: Share) -> Self {
+        let Following { fold, feed, may_reply } = following;
+        Self {
+            task_id: fold.task().id.clone(),
+            feed: Feed { patient: true, ..feed },
+            opening: Some(Box::new((fold, may_reply))),
+            history_length,
+            _seat: seat,
+        }
+    }
+
+    pub(crate) fn context_id(&self) -> &str {
+        &self.feed.task.context
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Update>, Error> {
+        if let Some(opening) = self.opening.take() {
+            return Box::pin(self.open(opening)).await.map(Some);
+        }
+        let ends_from = self.feed.ends_from;
+        let Some(mut events) = self.feed.next().await? else { return Ok(None) };
+        // No update can take artifacts away, so a restart is shown as the whole task.
+        let restart = events.iter().enumerate().find(|(_, (_, event))| matches!(event, Event::Restarted { .. }));
+        match restart.map(|(index, (seq, _))| (index, seq)) {
+            None => Ok(Some(Update::Events(events))),
+            Some((0, seq)) => {
+                (self.feed.seq, self.feed.ends_from) = (seq, ends_from);
+                Box::pin(self.snapshot()).await.map(Some)
+            }
+            Some((index, seq)) => {
+                (self.feed.seq, self.feed.ends_from) = (seq - 1, ends_from);
+                events.truncate(index);
+                Ok(Some(Update::Events(events)))
+            }
+        }
+    }
+
+    async fn open(&mut self, mut opening: Box<(Fold, bool)>) -> Result<Update, Error> {
+        let (fold, may_reply) = &mut *opening;
+        if *may_reply && fold.lifecycle().state() != TaskState::Completed && self.feed.leads_to_reply().await? {
+            self.feed.fold_into(fold).await?;
+        }
+        Ok(match fold.direct_reply().filter(|_| *may_reply) {
+            Some(reply) => Update::Reply(Box::new(reply)),
+            None => Update::Task(self.feed.seq, Box::new(trimmed(opening.0, self.history_length))),
+        })
+    }
+
+    async fn snapshot(&self) -> Result<Update, Error> {
+        let Feed { engine, task, seq, .. } = &self.feed;
+        let replay = engine.replay(&engine.load(&task.scope, task.id).await?, *seq, true).await?;
+        Ok(Update::Task(*seq, Box::new(trimmed(replay.fold, self.history_length))))
+    }
+}

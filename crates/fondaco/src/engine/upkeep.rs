@@ -1,0 +1,107 @@
+//! The engine's own life: starting, background work, and stopping.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use fondaco_protocol::{Micros, TaskState};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::{Cause, Engine, Phase, run::End};
+
+/// How long a shutdown waits for the store to take the last events.
+const FLUSH_GRACE: Duration = Duration::from_secs(5);
+
+/// Owns the background work. Dropping it stops the engine as a crash would.
+pub(crate) struct Upkeep {
+    engine: Arc<Engine>,
+    _committing: JoinSet<()>,
+    chores: JoinSet<()>,
+}
+
+impl Upkeep {
+    /// Starts the engine. The tasks that the last server left are dealt with before this returns.
+    pub(crate) async fn start(engine: Arc<Engine>) -> Self {
+        let (mut committing, mut chores) = (JoinSet::new(), JoinSet::new());
+        let committer = engine.clone();
+        committing.spawn(async move { committer.committer.work().await });
+        let _ = engine.adopt_orphans().await;
+        chores.spawn(engine.clone().keep_adopting());
+        chores.spawn(engine.clone().keep_purging());
+        Self { engine, _committing: committing, chores }
+    }
+
+    /// Takes no new work, waits for running turns up to the grace period, and ends every stream.
+    pub(crate) async fn drain(&mut self) {
+        let engine = &self.engine;
+        engine.phase.store(Phase::Draining as u8, Ordering::SeqCst);
+        self.chores.shutdown().await;
+        let _ = timeout(engine.limits.shutdown_grace, engine.idle()).await;
+        let _ = timeout(FLUSH_GRACE, engine.interrupt_all()).await;
+        engine.stop();
+    }
+
+    pub(crate) async fn close(self) {
+        self.engine.store.close().await;
+    }
+}
+
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        self.engine.stop();
+    }
+}
+
+impl Engine {
+    async fn keep_adopting(self: Arc<Self>) {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let _ = self.adopt_orphans().await;
+        }
+    }
+
+    async fn keep_purging(self: Arc<Self>) {
+        let (finished, paused) = (self.retention.finished, self.retention.paused);
+        let pause = (finished.min(paused) / 2).clamp(Duration::from_millis(100), Duration::from_secs(60));
+        loop {
+            let now = Micros::now();
+            match self.store.purge(now.minus(finished), now.minus(paused)).await {
+                Ok(purged) if purged.is_empty() => sleep(pause).await,
+                Ok(purged) => purged.into_iter().for_each(|id| self.committer.watchers.wake(id)),
+                Err(error) => {
+                    tracing::warn!(%error, "expired tasks could not be deleted");
+                    sleep(pause).await;
+                }
+            }
+        }
+    }
+
+    async fn idle(&self) {
+        while !self.running_tasks.is_unused() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Fails the turns that cannot run again, and leaves the others for the next server.
+    async fn interrupt_all(&self) {
+        while !self.running_tasks.is_unused() {
+            for run in self.committer.live_runs().into_iter().filter(|run| !run.is_over()) {
+                let is_queued = run.inspect(|rules, _| rules.state() == TaskState::Submitted);
+                match is_queued || self.skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat) {
+                    true => self.committer.cut(&run, End::Abandoned),
+                    false => run.fail(&self.committer, &Cause::Interrupted),
+                }
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    fn stop(&self) {
+        self.phase.store(Phase::Stopped as u8, Ordering::SeqCst);
+        self.committer.close();
+    }
+}

@@ -1,0 +1,138 @@
+//! Reading a request's body within the limits.
+
+use std::time::Duration;
+
+use axum::http::{HeaderMap, header};
+use bytes::{Bytes, BytesMut};
+use fondaco_protocol::{Error, ErrorKind, nests_deeper_than};
+use futures_util::FutureExt;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{
+    Limits,
+    engine::{Engine, Share},
+};
+
+/// A sender earns a second for each this many bytes, so one that drips cannot hold a connection for long.
+const SLOWEST_BYTES_PER_SECOND: f64 = 16.0 * 1024.0;
+
+pub(super) trait Incoming: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static {}
+
+impl<B: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static> Incoming for B {}
+
+/// A body that has not been read to its end.
+pub(super) struct Unread<B: Incoming> {
+    body: Option<B>,
+    /// Whether the sender holds the body back until we ask for it.
+    withheld: bool,
+    patience: Duration,
+}
+
+/// A whole body, and its share of the server's memory.
+pub(super) struct Received {
+    pub(super) bytes: Bytes,
+    _share: Share,
+}
+
+impl<B: Incoming> Unread<B> {
+    pub(super) fn new(body: B, headers: &HeaderMap, limits: &Limits) -> Self {
+        Self { body: Some(body), withheld: headers.contains_key(header::EXPECT), patience: limits.read_timeout }
+    }
+
+    pub(super) async fn read_json(&mut self, headers: &HeaderMap, engine: &Engine) -> Result<Received, Error> {
+        // A web page can post other types to any server without asking first.
+        if !headers.get(header::CONTENT_TYPE).is_some_and(|declared| is_json(declared.as_bytes())) {
+            return Err(Error::new(ErrorKind::ContentTypeNotSupported, "Content-Type must be application/json"));
+        }
+        let mut received = self.read(engine).await?;
+        if received.bytes.starts_with("\u{feff}".as_bytes()) {
+            received.bytes = received.bytes.slice(3..);
+        }
+        let depth = engine.limits.json_depth;
+        if nests_deeper_than(&received.bytes, depth) {
+            return Err(Error::new(ErrorKind::InvalidRequest, format!("The JSON nests deeper than {depth} levels")));
+        }
+        Ok(received)
+    }
+
+    async fn read(&mut self, engine: &Engine) -> Result<Received, Error> {
+        let limit = engine.limits.request_size;
+        let too_large = || Error::new(ErrorKind::TooLarge, format!("The request is larger than the limit of {limit}"));
+        let (mut share, mut chunks, mut size) = (engine.input_memory.take(0)?, Chunks::default(), 0);
+        let mut started = None;
+        while let Some(body) = self.body.as_mut().filter(|body| !body.is_end_stream()) {
+            if body.size_hint().lower().saturating_add(size as u64) > limit.0 {
+                return Err(too_large());
+            }
+            self.withheld = false;
+            // Most bodies come with their head, and need no clock.
+            let frame = match body.frame().now_or_never() {
+                Some(frame) => Ok(frame),
+                None => {
+                    let earned = Duration::from_secs_f64(size as f64 / SLOWEST_BYTES_PER_SECOND);
+                    let allowed = (*started.get_or_insert_with(Instant::now) + earned).min(Instant::now());
+                    Box::pin(timeout_at(allowed + self.patience, body.frame())).await
+                }
+            };
+            let chunk = match frame {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(None) => break,
+                failed => {
+                    self.body = None;
+                    return Err(match failed {
+                        Ok(_) => Error::new(ErrorKind::Parse, "The request's body was cut short"),
+                        Err(_) => Error::new(ErrorKind::RequestTimeout, "The request's body came too slowly"),
+                    });
+                }
+            };
+            size += chunk.len();
+            if size as u64 > limit.0 {
+                return Err(too_large());
+            }
+            share.grow(chunk.len())?;
+            chunks.push(chunk);
+        }
+        self.body = None;
+        Ok(Received { bytes: chunks.into_bytes(), _share: share })
+    }
+}
+
+impl<B: Incoming> Drop for Unread<B> {
+    /// Most clients read no answer until they have sent everything, and closing on them would lose our refusal.
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|body| !self.withheld && !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(timeout(self.patience, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+    }
+}
+
+/// A body that comes in one piece is not copied.
+#[derive(Default)]
+struct Chunks {
+    first: Bytes,
+    all: BytesMut,
+}
+
+impl Chunks {
+    fn push(&mut self, chunk: Bytes) {
+        if self.first.is_empty() && self.all.is_empty() {
+            self.first = chunk;
+        } else {
+            self.all.extend_from_slice(&std::mem::take(&mut self.first));
+            self.all.extend_from_slice(&chunk);
+        }
+    }
+
+    fn into_bytes(self) -> Bytes {
+        if self.all.is_empty() { self.first } else { self.all.freeze() }
+    }
+}
+
+fn is_json(content_type: &[u8]) -> bool {
+    let essence = content_type.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
+    essence.eq_ignore_ascii_case(b"application/json") || essence.eq_ignore_ascii_case(b"application/a2a+json")
+}

@@ -1,0 +1,108 @@
+//! Updates as server-sent events.
+
+use std::{
+    borrow::Cow,
+    convert::Infallible,
+    io::Write,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    http::{HeaderValue, Response, StatusCode, header},
+};
+use bytes::Bytes;
+use fondaco_protocol::StreamResponse;
+use futures_util::{Stream, stream};
+use hyper::body::Frame;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::jsonrpc::{write_error, write_response};
+use crate::engine::{Update, Updates};
+
+/// About what the envelope and the ids add to an event.
+const EVENT_OVERHEAD: usize = 200;
+
+pub(super) fn respond(updates: Updates, request_id: &str, keep_alive: Duration) -> Response<Body> {
+    let frames = stream::unfold(Some((updates, request_id.to_owned())), async |state| {
+        let (mut updates, id) = state?;
+        let mut out = Vec::new();
+        match updates.next().await {
+            Ok(update) => write_update(&mut out, &id, &updates, &update?),
+            Err(error) => {
+                write_event(&mut out, None, |out| write_error(out, &id, &error));
+                return Some((out, None));
+            }
+        }
+        Some((out, Some((updates, id))))
+    });
+    let body =
+        KeptAlive { frames: Box::pin(frames), period: keep_alive, silence: Box::pin(sleep(keep_alive)), sent: false };
+    let mut response = super::respond(StatusCode::OK, "text/event-stream", Body::new(body));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    // Asks nginx not to hold events back.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+}
+
+fn write_update(out: &mut Vec<u8>, id: &str, updates: &Updates, update: &Update) {
+    let write = |out: &mut Vec<u8>, seq, response: &StreamResponse| {
+        write_event(out, seq, |out| write_response(out, id, "result", response));
+    };
+    match update {
+        Update::Task(seq, task) => write(out, Some(*seq), &StreamResponse::Task(Cow::Borrowed(task))),
+        Update::Reply(message) => write(out, None, &StreamResponse::Message(Cow::Borrowed(message))),
+        Update::Events(events) => {
+            let (count, bytes) = events.size_hint();
+            out.reserve(bytes + count * (EVENT_OVERHEAD + id.len()));
+            for (seq, event) in events.iter() {
+                if let Some(response) = event.to_update(&updates.task_id, updates.context_id()) {
+                    write(out, Some(seq), &response);
+                }
+            }
+        }
+    }
+}
+
+fn write_event(out: &mut Vec<u8>, seq: Option<u64>, write_data: impl FnOnce(&mut Vec<u8>)) {
+    if let Some(seq) = seq {
+        let _ = writeln!(out, "id: {seq}");
+    }
+    out.extend_from_slice(b"data: ");
+    write_data(out);
+    out.extend_from_slice(b"\n\n");
+}
+
+/// Sends a comment whenever the frames have been silent for a period, so that no proxy closes the stream as idle.
+struct KeptAlive<S> {
+    frames: Pin<Box<S>>,
+    period: Duration,
+    silence: Pin<Box<Sleep>>,
+    sent: bool,
+}
+
+impl<S: Stream<Item = Vec<u8>>> hyper::body::Body for KeptAlive<S> {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let this = &mut *self;
+        let frame = match this.frames.as_mut().poll_next(context) {
+            Poll::Ready(frame) => frame.map(Bytes::from),
+            Poll::Pending => {
+                if std::mem::take(&mut this.sent) {
+                    this.silence.as_mut().reset(Instant::now() + this.period);
+                }
+                std::task::ready!(this.silence.as_mut().poll(context));
+                Some(Bytes::from_static(b": keep-alive\n\n"))
+            }
+        };
+        this.sent = true;
+        Poll::Ready(frame.map(|bytes| Ok(Frame::data(bytes))))
+    }
+}

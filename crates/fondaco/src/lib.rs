@@ -1,0 +1,40 @@
+//! Put an agent on the network over A2A, and keep every task through a crash.
+//!
+//! ```no_run
+//! use fondaco::{Agent, Skill};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), fondaco::StartError> {
+//!     Agent::new("shouter")
+//!         .skill(Skill::new("shout", async |text: String| text.to_uppercase()))
+//!         .serve("127.0.0.1:3002")
+//!         .await
+//! }
+//! ```
+//!
+//! A [`Skill`] is an async function of [`Input`]s that returns an [`Output`]. Through a [`Turn`] it streams, reads the
+//! conversation and saves state; with a [`Stop`] it asks, rejects or fails. A [`Server`] holds the settings.
+
+mod agent;
+mod banner;
+mod engine;
+mod handler;
+mod http;
+mod schema;
+mod server;
+mod settings;
+mod skill;
+mod stop;
+pub mod testing;
+mod turn;
+
+pub use agent::Agent;
+pub use bytesize::ByteSize;
+pub use fondaco_protocol::{self as protocol, Artifact, Content, Json, Message, Part, Role, Task, TaskState};
+pub use handler::{Data, Handler, Input, Output, Reply};
+pub use schema::{Schema, SchemaError};
+pub use server::{Listening, Server, Service, StartError};
+pub use settings::{Callers, Limits, Retention};
+pub use skill::Skill;
+pub use stop::{Result, Stop};
+pub use turn::Turn;

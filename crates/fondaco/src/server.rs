@@ -1,0 +1,259 @@
+//! Agents, a store and settings, put together and started.
+
+use std::{fmt, io, net::SocketAddr, sync::Arc};
+
+use axum::Router;
+use fondaco_store::{Access, Location, StoreError};
+use ipnet::IpNet;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    signal::unix::{SignalKind, signal},
+};
+use url::Url;
+
+use crate::{
+    Agent, Callers, Limits, Retention,
+    engine::{Engine, Upkeep},
+    http::{Front, Guard, Listener, is_local},
+};
+
+/// Why a server did not start.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting, an agent or a skill is wrong.
+    #[error("{0}")]
+    Settings(String),
+    /// Strangers could reach the server, and nobody has said who they are.
+    #[error(
+        "{0} can be reached from other machines, so say who may call: set auth.callers (--callers, Server::callers) \
+         to \"anonymous\" for anyone, or to \"trusted\" for a private network where all callers share all tasks"
+    )]
+    CallersUnset(String),
+    /// The store cannot be used.
+    #[error("cannot open the store {location}: {cause}")]
+    Store {
+        /// Where it is.
+        location: String,
+        /// What is wrong.
+        cause: StoreError,
+    },
+    /// The address cannot be used.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address.
+        address: String,
+        /// What is wrong.
+        cause: io::Error,
+    },
+}
+
+/// The same as `Display`, since this is what `main` prints.
+impl fmt::Debug for StartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Agents, and the settings to serve them with.
+#[must_use]
+#[derive(Default)]
+pub struct Server {
+    agents: Vec<Agent>,
+    store: Option<String>,
+    public_url: Option<String>,
+    allowed_hosts: Vec<String>,
+    trusted_proxies: Vec<IpNet>,
+    callers: Option<Callers>,
+    limits: Limits,
+    retention: Retention,
+}
+
+impl Server {
+    /// A server with no agents yet, and default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an agent. The first is also served at the root.
+    pub fn agent(mut self, agent: Agent) -> Self {
+        self.agents.push(agent);
+        self
+    }
+
+    /// Where tasks are kept: a file's path, or `memory`. By default `fondaco.db`.
+    pub fn store(mut self, location: impl Into<String>) -> Self {
+        self.store = Some(location.into());
+        self
+    }
+
+    /// The address that cards advertise, for a server behind a proxy.
+    pub fn public_url(mut self, url: impl Into<String>) -> Self {
+        self.public_url = Some(url.into());
+        self
+    }
+
+    /// Answers to this host name too, beside addresses, `localhost` and that of the public URL.
+    pub fn allow_host(mut self, name: impl Into<String>) -> Self {
+        self.allowed_hosts.push(name.into());
+        self
+    }
+
+    /// Believes what peers in this network say in `X-Forwarded-For`.
+    pub fn trust_proxy(mut self, network: impl Into<IpNet>) -> Self {
+        self.trusted_proxies.push(network.into());
+        self
+    }
+
+    /// Says who callers are. Until this is set they are anonymous, and only this machine can call.
+    pub fn callers(mut self, callers: Callers) -> Self {
+        self.callers = Some(callers);
+        self
+    }
+
+    /// Changes limits.
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    /// Changes how long things are kept.
+    pub fn retention(mut self, change: impl FnOnce(&mut Retention)) -> Self {
+        change(&mut self.retention);
+        self
+    }
+
+    /// Reads a public URL, or says why it cannot be one.
+    pub fn parse_public_url(text: &str) -> Result<Url, &'static str> {
+        let is_plain = |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
+        url.ok_or("expected an http:// or https:// URL with no credentials, query or fragment")
+    }
+
+    /// Serves as the whole program, until SIGINT or SIGTERM, and then shuts down gracefully. A second signal cuts that short.
+    ///
+    /// It prints the URL and a call to try, raises the limit on open files, and logs to standard error unless the
+    /// program has set a `tracing` subscriber.
+    pub async fn serve(self, address: impl AsRef<str>) -> Result<(), StartError> {
+        let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let listen = |kind| signal(kind).map_err(|cause| StartError::Listen { address: "signals".into(), cause });
+        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut signalled = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+
+        let listening = self.bind(address).await?;
+        let _ = io::Write::write_all(&mut io::stdout(), crate::banner::text(&listening).as_bytes());
+        signalled().await;
+        tracing::info!("shutting down once running tasks end; signal again to stop now");
+        tokio::select! { () = listening.shutdown() => {}, () = signalled() => {} }
+        Ok(())
+    }
+
+    /// Listens on `address`, such as `127.0.0.1:0`, and serves in the background.
+    pub async fn bind(self, address: impl AsRef<str>) -> Result<Listening, StartError> {
+        let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
+        let listener = listen(address.as_ref()).await.map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
+        if self.callers.is_none() && !address.ip().to_canonical().is_loopback() {
+            return Err(StartError::CallersUnset(address.to_string()));
+        }
+        let service = self.start().await?;
+        Ok(Listening { listener: Listener::start(listener, service.front.clone()), service, address })
+    }
+
+    /// Opens the store and starts the engine, for mounting in an axum application.
+    pub async fn start(self) -> Result<Service, StartError> {
+        let Self { agents, store, public_url, allowed_hosts, trusted_proxies, callers, limits, retention } = self;
+        let wrong = StartError::Settings;
+        if let Some((name, rule)) = limits.fault() {
+            return Err(wrong(format!("limits.{name} {rule}")));
+        }
+        let public_url = public_url.as_deref().map(Self::parse_public_url).transpose();
+        let public_url = public_url.map_err(|fault| wrong(format!("public_url: {fault}")))?;
+        let mut names = public_url.iter().filter_map(Url::host_str).chain(allowed_hosts.iter().map(String::as_str));
+        if let Some(name) = names.find(|name| callers.is_none() && !is_local(name)) {
+            return Err(StartError::CallersUnset(name.into()));
+        }
+        drop(names);
+        let agents = agents.into_iter().map(Agent::prepare).collect::<Result<Vec<_>, _>>()?;
+        let mut ids = foldhash::HashSet::default();
+        if let Some(second) = agents.iter().find(|agent| !ids.insert(&agent.id)) {
+            return Err(wrong(format!("two agents have the id {:?}", second.id)));
+        }
+        if agents.is_empty() {
+            return Err(wrong("there is no agent to serve".into()));
+        }
+        let location: Location = store.as_deref().unwrap_or("fondaco.db").parse().map_err(|e| wrong(format!("{e}")))?;
+        let store = location.open(Access::Server).await;
+        let store = store.map_err(|cause| StartError::Store { location: location.to_string(), cause })?;
+
+        let engine = Arc::new(Engine::new(store, agents, callers.unwrap_or(Callers::Anonymous), limits, retention));
+        let guard = Guard { public_url, allowed_hosts, trusted_proxies, local_only: callers.is_none() };
+        Ok(Service { upkeep: Upkeep::start(engine.clone()).await, front: Arc::new(Front { engine, guard }), location })
+    }
+}
+
+async fn listen(address: &str) -> io::Result<TcpListener> {
+    let mut addresses: Vec<_> = tokio::net::lookup_host(address).await?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    // The usual backlog of 128 would make a burst of callers wait a second for a retransmission.
+    socket.listen(4096)
+}
+
+/// A started engine. Dropping it stops the engine as a crash would.
+#[must_use]
+pub struct Service {
+    upkeep: Upkeep,
+    pub(crate) front: Arc<Front>,
+    pub(crate) location: Location,
+}
+
+impl Service {
+    /// The routes, to nest or merge. Serve them with `ConnectInfo<SocketAddr>`, so that callers' addresses are known.
+    pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
+        self.front.router()
+    }
+
+    /// Takes no new work, waits for running turns up to the grace period, ends every stream, and closes the store.
+    pub async fn shutdown(mut self) {
+        self.upkeep.drain().await;
+        self.upkeep.close().await;
+    }
+}
+
+/// A server that is listening. Dropping it stops the server as a crash would.
+#[must_use]
+pub struct Listening {
+    listener: Listener,
+    pub(crate) service: Service,
+    address: SocketAddr,
+}
+
+impl Listening {
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Its URL from this machine, with no slash at the end.
+    pub fn url(&self) -> String {
+        match self.address.ip().is_unspecified() {
+            true => format!("http://localhost:{}", self.address.port()),
+            false => format!("http://{}", self.address),
+        }
+    }
+
+    /// Shuts down as [`Service::shutdown`] does. Reads are answered until running turns have ended.
+    pub async fn shutdown(self) {
+        let mut upkeep = self.service.upkeep;
+        upkeep.drain().await;
+        self.listener.close().await;
+        upkeep.close().await;
+    }
+}

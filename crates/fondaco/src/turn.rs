@@ -1,0 +1,212 @@
+//! What a skill's function can see and do while it runs.
+
+use std::sync::Arc;
+
+use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Part, TaskState};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Result, Skill, Stop,
+    engine::{Cause, Engine, Refusal, Run, status_saying},
+};
+
+/// One run of a skill: from a caller's message until the task ends or pauses. Clones are the same turn.
+///
+/// A cancel, a time-out or a shutdown drops the function's future. Writes from anywhere else then fail.
+#[derive(Clone)]
+pub struct Turn(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) run: Arc<Run>,
+    pub(crate) skill: Arc<Skill>,
+    /// The newest messages of the task, ending with this turn's.
+    messages: Vec<Message>,
+    /// The task's first message, if that is not among them.
+    opening: Option<Box<Message>>,
+    number: u32,
+    request_metadata: Metadata,
+    accepted_output_modes: Vec<String>,
+    saved: Mutex<Option<Json>>,
+}
+
+impl Turn {
+    /// The turn that the last message of `fold` opens.
+    pub(crate) fn new(engine: Arc<Engine>, run: Arc<Run>, skill: Arc<Skill>, fold: &Fold) -> Self {
+        let history = &fold.task().history;
+        let hidden = (history.len() - 1).saturating_sub(skill.max_history);
+        Self(Arc::new(Inner {
+            engine,
+            run,
+            messages: history[hidden..].to_vec(),
+            opening: (hidden > 0 && skill.traits.input_schema.is_some()).then(|| Box::new(history[0].clone())),
+            skill,
+            number: fold.lifecycle().turn(),
+            request_metadata: fold.request_metadata().clone(),
+            accepted_output_modes: fold.accepted_output_modes().to_vec(),
+            saved: Mutex::new(fold.saved().cloned()),
+        }))
+    }
+
+    /// The message that opened this turn.
+    pub fn message(&self) -> &Message {
+        &self.0.messages[self.history().len()]
+    }
+
+    /// That message's text.
+    pub fn text(&self) -> String {
+        self.message().text()
+    }
+
+    /// If the skill has an input schema, the JSON text of the task's input: the value that was checked against it.
+    pub fn input(&self) -> Result<Option<String>> {
+        let opening = self.0.opening.as_deref().unwrap_or(&self.0.messages[0]);
+        Ok(self.0.skill.traits.input_schema.as_ref().map(|schema| schema.input_of(opening)).transpose()?)
+    }
+
+    /// This task's earlier messages, oldest first, up to the skill's `max_history`.
+    pub fn history(&self) -> &[Message] {
+        &self.0.messages[..self.0.messages.len() - 1]
+    }
+
+    /// The messages of the other tasks in this context, oldest first, up to the skill's `max_history`.
+    /// Their artifacts are there too, as the agent's messages.
+    pub async fn context_history(&self) -> Result<Vec<Message>> {
+        Ok(self.0.engine.conversation(&self.0.run.task, self.0.skill.max_history).await?)
+    }
+
+    /// Which turn of the task this is, from 1.
+    pub fn number(&self) -> u32 {
+        self.0.number
+    }
+
+    /// The task's id. It opens the task to whoever has it, so keep it out of logs.
+    pub fn task_id(&self) -> &str {
+        self.message().task_id.as_deref().unwrap_or_default()
+    }
+
+    /// A one-way hash of the task's id, which is how logs name it.
+    pub fn log_id(&self) -> String {
+        format!("{:?}", self.0.run.task.id)
+    }
+
+    /// The conversation's id.
+    pub fn context_id(&self) -> &str {
+        &self.0.run.task.context
+    }
+
+    /// The metadata of the request, beside that of its message.
+    pub fn request_metadata(&self) -> &Metadata {
+        &self.0.request_metadata
+    }
+
+    /// The media types that the caller can use. Empty if it did not say.
+    pub fn accepted_output_modes(&self) -> &[String] {
+        &self.0.accepted_output_modes
+    }
+
+    /// What was last given to [`save`](Self::save).
+    pub fn saved<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        Ok(self.0.saved.lock().as_ref().map(Json::parse).transpose()?)
+    }
+
+    /// Keeps `state` for the next turn. It is stored along with the pause, and callers never see it.
+    pub fn save(&self, state: &impl Serialize) -> Result {
+        *self.0.saved.lock() = Some(Json::of(state)?);
+        Ok(())
+    }
+
+    pub(crate) fn take_saved(&self) -> Option<Json> {
+        self.0.saved.lock().take()
+    }
+
+    /// The id of the artifact that [`write`](Self::write) and the function's result go to:
+    /// `output`, then `output-2` on the second turn, and so on.
+    pub fn output_id(&self) -> String {
+        match self.0.number {
+            1 => "output".into(),
+            number => format!("output-{number}"),
+        }
+    }
+
+    /// Streams the next chunk of this turn's output. It waits only if the store has fallen behind.
+    pub async fn write(&self, chunk: impl Into<Part>) -> Result {
+        self.append(Artifact::new(self.output_id(), vec![chunk.into()])).await
+    }
+
+    /// Adds parts to the artifact with this id, which is created if it is new.
+    pub async fn append(&self, chunk: Artifact) -> Result {
+        self.output(chunk, true, false).await
+    }
+
+    /// Adds the last parts to the artifact with this id. It then takes no more.
+    pub async fn append_last(&self, chunk: Artifact) -> Result {
+        self.output(chunk, true, true).await
+    }
+
+    /// Creates an artifact, or replaces the one with this id.
+    pub async fn put(&self, artifact: Artifact) -> Result {
+        self.output(artifact, false, false).await
+    }
+
+    /// Tells the caller how the work is going. The note stays in the status until the next, and not in the history.
+    pub async fn progress(&self, note: impl Into<Message>) -> Result {
+        self.emit(status_saying(TaskState::Working, note.into(), None)).await
+    }
+
+    /// The task's artifacts, once all that was written is committed.
+    pub async fn artifacts(&self) -> Result<Vec<Artifact>> {
+        self.committed().await?;
+        let task = &self.0.run.task;
+        Ok(self.0.engine.replay_latest(&task.scope, task.id).await?.fold.into_task().artifacts)
+    }
+
+    /// Waits until the task and all that it has written are durable.
+    ///
+    /// A new task starts while its first commit is under way. If the server dies in that instant, the caller has had no
+    /// answer, and its retry runs the skill again. Wait for this before doing something that must never happen twice.
+    pub async fn committed(&self) -> Result {
+        self.0.run.flushed().await.map_err(|_| Stop::over())
+    }
+
+    /// Whether the turn has ended. For work on other threads, which a cancel cannot drop.
+    pub fn is_over(&self) -> bool {
+        self.0.run.is_over()
+    }
+
+    async fn output(&self, artifact: Artifact, append: bool, last: bool) -> Result {
+        self.check_output(&artifact.parts)?;
+        self.emit(Event::Output { artifact, append, last }).await
+    }
+
+    pub(crate) fn check_output(&self, parts: &[Part]) -> Result {
+        let Some(schema) = &self.0.skill.traits.output_schema else { return Ok(()) };
+        parts.iter().try_for_each(|part| schema.check_output(part)).map_err(|error| {
+            self.fail(&Cause::InvalidOutput(error.message.into()));
+            Stop::over()
+        })
+    }
+
+    async fn emit(&self, event: Event) -> Result {
+        if self.record([event])? { self.committed().await } else { Ok(()) }
+    }
+
+    /// Adds the agent's events to the log, and says whether so much is uncommitted that it should wait.
+    pub(crate) fn record(&self, events: impl IntoIterator<Item = Event>) -> Result<bool> {
+        let limit = self.0.engine.limits.task_size;
+        self.0.run.append(&self.0.engine.committer, events, limit.0).map_err(|refusal| match refusal {
+            Refusal::Over => Stop::over(),
+            Refusal::Illegal(cause) => cause.into(),
+            // The task fails here, so that an agent that ignores the error cannot pass cut output as whole.
+            Refusal::TooLarge => {
+                self.fail(&Cause::TooMuchOutput(limit));
+                Stop::over()
+            }
+        })
+    }
+
+    pub(crate) fn fail(&self, cause: &Cause) {
+        self.0.run.fail(&self.0.engine.committer, cause);
+    }
+}
