@@ -27,6 +27,8 @@ impl Reply {
     }
 }
 
+type Check = fn(&str) -> Result<(), Error>;
+
 /// What a function's types say about its skill.
 #[derive(Default)]
 pub struct Traits {
@@ -34,7 +36,7 @@ pub struct Traits {
     pub(crate) output_schema: Option<Schema>,
     pub(crate) fault: Option<SchemaError>,
     /// Whether the input's JSON text can be read as the argument's type.
-    pub(crate) decodes: Option<fn(&str) -> Result<(), Error>>,
+    pub(crate) decodes: Option<Check>,
     pub(crate) reads_only_text: bool,
     pub(crate) may_reply: bool,
 }

@@ -131,10 +131,10 @@ impl<'a> Tasks<'a> {
              WHERE key BETWEEN ? AND ? AND id = ? AND +agent = ? AND +tenant = ? AND +owner = ? LIMIT 1",
         )?;
         let scope = &task.scope;
-        let found: Option<(i64, i16, i64, u64, Option<i64>, u64, usize)> = find
+        let found = find
             .query_row(
                 params![first_key, last_key, task.id.as_bytes(), scope.agent, scope.tenant, scope.owner],
-                |row| row.try_into(),
+                |row| <(i64, i16, i64, u64, Option<i64>, u64, usize)>::try_from(row),
             )
             .optional()?;
         let Some((key, stage, updated, seq, holder, opening_count, opening_bytes)) = found else {

@@ -1,0 +1,110 @@
+//! A TOML file, and mistakes in it that name their line and key.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Error, Result, anyhow};
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, Deserializer};
+
+#[derive(Default)]
+pub(super) struct Document {
+    path: PathBuf,
+    text: String,
+    /// Where each key is first written, by its path.
+    offsets: BTreeMap<Vec<String>, usize>,
+}
+
+impl Document {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => anyhow!("{}: the file is not UTF-8; save it as UTF-8", path.display()),
+            _ => anyhow!("{}: {error}", path.display()),
+        })?;
+        // The parser would keep a CR inside a string of several lines, where it breaks a script.
+        let text = text.replace("\r\n", "\n");
+        let mut offsets = BTreeMap::new();
+        index(DeTable::parse_recoverable(&text).0.get_ref(), &mut Vec::new(), &mut offsets);
+        Ok(Self { path: path.into(), text, offsets })
+    }
+
+    /// What paths in the file are relative to.
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+        let deserializer = Deserializer::parse(&self.text).map_err(|error| {
+            let line = self.line_at(offset(&error));
+            let on_line = self.offsets.iter().filter(|(_, at)| self.line_at(**at) == line).max_by_key(|(_, at)| **at);
+            self.report(offset(&error), &on_line.map(|(key, _)| key.join(".")).unwrap_or_default(), error.message())
+        })?;
+        serde_path_to_error::deserialize(deserializer).map_err(|error| {
+            self.report(offset(error.inner()), &error.path().to_string(), in_our_words(error.inner().message()))
+        })
+    }
+
+    /// A mistake at this key, or in the nearest table around it if the key is missing.
+    pub(super) fn mistake(&self, key: &[&str], fault: impl Display) -> Error {
+        let offset = (1..=key.len()).rev().find_map(|length| self.offset_of(&key[..length]));
+        self.report(offset.unwrap_or(0), &key.join("."), fault)
+    }
+
+    pub(super) fn in_file_order<'a, T>(
+        &self,
+        table: &[&str],
+        entries: &'a BTreeMap<String, T>,
+    ) -> Vec<(&'a str, &'a T)> {
+        let mut entries: Vec<_> = entries.iter().map(|(key, entry)| (key.as_str(), entry)).collect();
+        entries.sort_by_cached_key(|(key, _)| self.offset_of(&[table, &[key]].concat()));
+        entries
+    }
+
+    fn offset_of(&self, key: &[&str]) -> Option<usize> {
+        self.offsets.get(&key.iter().map(ToString::to_string).collect::<Vec<_>>()).copied()
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+
+    fn report(&self, offset: usize, key: &str, fault: impl Display) -> Error {
+        let key = if key.is_empty() { String::new() } else { format!("{}: ", key.escape_debug()) };
+        anyhow!("{}:{}: {key}{fault}", self.path.display(), self.line_at(offset))
+    }
+}
+
+fn index(table: &DeTable, path: &mut Vec<String>, offsets: &mut BTreeMap<Vec<String>, usize>) -> usize {
+    let mut first = usize::MAX;
+    for (key, value) in table {
+        path.push(key.get_ref().to_string());
+        // A table's own header may come after those of the tables inside it.
+        let inner = value.get_ref().as_table().map_or(usize::MAX, |table| index(table, path, offsets));
+        let offset = key.span().start.min(inner);
+        offsets.insert(path.clone(), offset);
+        first = first.min(offset);
+        path.pop();
+    }
+    first
+}
+
+/// Serde says "unknown field `a`, expected one of `b`, `c`". This names the near one, if there is one.
+fn in_our_words(message: &str) -> String {
+    let kind = match message.split(" `").next() {
+        Some("unknown field") => "key",
+        Some("unknown variant") => "value",
+        _ => return message.replace("expected a sequence", "expected a list, such as [\"first\", \"second\"]"),
+    };
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let (written, known) = (quoted.next().unwrap_or_default().to_lowercase(), quoted.collect::<Vec<_>>());
+    let likeness = |name: &&str| (strsim::jaro_winkler(name, &written) * 100.0) as u8;
+    match known.iter().copied().max_by_key(likeness).filter(|name| likeness(name) >= 80) {
+        Some(near) => format!("unknown {kind}; did you mean `{near}`?"),
+        None => format!("unknown {kind}; expected one of: {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,153 @@
+//! `fondaco.toml`, and the flags that stand in for its keys.
+
+mod agents;
+mod document;
+mod secrets;
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow, bail};
+use fondaco::{Callers, Limits, Retention, Server};
+use fondaco_store::Location;
+use ipnet::IpNet;
+use serde::Deserialize;
+
+pub(crate) use self::secrets::Secrets;
+use self::{agents::AgentKeys, document::Document};
+use crate::command::Host;
+
+const DEFAULT_FILE: &str = "fondaco.toml";
+
+/// Where settings come from.
+#[derive(clap::Args)]
+pub(crate) struct Sources {
+    /// The configuration file [default: fondaco.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where tasks are kept: a file, or "memory" [default: fondaco.db]
+    #[arg(long, value_name = "PATH|URL")]
+    store: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Config {
+    keys: Keys,
+    document: Document,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keys {
+    listen: Option<String>,
+    public_url: Option<String>,
+    store: Option<String>,
+    allowed_hosts: Vec<String>,
+    trusted_proxies: Vec<String>,
+    auth: AuthKeys,
+    limits: Limits,
+    retention: Retention,
+    agents: BTreeMap<String, AgentKeys>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct AuthKeys {
+    callers: Option<Callers>,
+}
+
+impl Sources {
+    pub(crate) fn read_config(&self) -> Result<Config> {
+        if !self.has_config() {
+            bail!(
+                "there is no {DEFAULT_FILE} here; write one, name one with --config, or run: fondaco serve -- COMMAND"
+            );
+        }
+        self.read_config_if_any()
+    }
+
+    pub(crate) fn read_config_if_any(&self) -> Result<Config> {
+        if !self.has_config() {
+            return Ok(Config::default());
+        }
+        let document = Document::read(self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?;
+        Ok(Config { keys: document.parse()?, document })
+    }
+
+    fn has_config(&self) -> bool {
+        self.config.is_some() || Path::new(DEFAULT_FILE).exists()
+    }
+
+    /// The store that the flag names, or else the file.
+    pub(crate) fn store(&self, config: &Config, secrets: &mut Secrets) -> Result<String> {
+        let named = config.keys.store.as_deref().unwrap_or("fondaco.db");
+        // Resolved even when the flag wins, so that its variable is still kept from child processes.
+        let from_file = locate_store(named, config.document.folder(), secrets);
+        match &self.store {
+            Some(flag) => locate_store(flag, Path::new(""), secrets).map_err(|fault| anyhow!("--store: {fault}")),
+            None => from_file.map_err(|fault| config.document.mistake(&["store"], fault)),
+        }
+    }
+}
+
+pub(crate) fn locate_store(named: &str, folder: &Path, secrets: &mut Secrets) -> Result<String, String> {
+    let named = secrets.resolve(named, folder)?;
+    match named.parse().map_err(|fault| format!("{fault}"))? {
+        Location::File(path) => Ok(folder.join(path).to_str().ok_or("the path is not UTF-8")?.into()),
+        _ => Ok(named),
+    }
+}
+
+impl Config {
+    pub(crate) fn listen(&self) -> &str {
+        self.keys.listen.as_deref().unwrap_or("127.0.0.1:3002")
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.keys.limits
+    }
+
+    /// The server that the file describes, but for its store.
+    pub(crate) fn server(&self, host: &Arc<Host>) -> Result<Server> {
+        let Self { keys, document } = self;
+        if self.listen().rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
+            return Err(document.mistake(&["listen"], "expected an address and a port, such as 127.0.0.1:3002"));
+        }
+        if let Some((name, rule)) = keys.limits.fault() {
+            return Err(document.mistake(&["limits", name], rule));
+        }
+        let mut server = Server::new()
+            .limits(|limits| limits.clone_from(&keys.limits))
+            .retention(|retention| retention.clone_from(&keys.retention));
+        if let Some(url) = &keys.public_url {
+            Server::parse_public_url(url).map_err(|fault| document.mistake(&["public_url"], fault))?;
+            server = server.public_url(url);
+        }
+        if let Some(callers) = keys.auth.callers {
+            server = server.callers(callers);
+        }
+        for name in &keys.allowed_hosts {
+            if name.is_empty() || name.contains([':', '/', '*', ' ']) {
+                let fault = format!("{name:?} is not a bare host name, such as agents.example.com");
+                return Err(document.mistake(&["allowed_hosts"], fault));
+            }
+            server = server.allow_host(name);
+        }
+        for proxy in &keys.trusted_proxies {
+            let network = proxy.parse::<IpNet>().or(proxy.parse::<IpAddr>().map(IpNet::from));
+            let fault = |_| document.mistake(&["trusted_proxies"], format!("{proxy:?} is not an address or a network"));
+            server = server.trust_proxy(network.map_err(fault)?);
+        }
+        if keys.agents.is_empty() {
+            return Err(document.mistake(&["agents"], "there is none; add [agents.NAME.skills.NAME] with a command"));
+        }
+        for (id, agent) in document.in_file_order(&["agents"], &keys.agents) {
+            server = server.agent(agent.build(id, document, host)?);
+        }
+        Ok(server)
+    }
+}
