@@ -1,0 +1,242 @@
+//! What every store must do, through its own interface.
+
+use std::sync::Arc;
+
+use fondaco::protocol::{Artifact, Event, Micros, TaskState, TaskState::*};
+use fondaco_store::*;
+use fondaco_tests::Place;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+
+on_each_store!(
+    a_write_applies_only_where_its_condition_holds,
+    a_task_is_invisible_outside_its_scope,
+    a_claim_has_one_holder_until_it_expires,
+    a_long_log_reads_back_whole_and_in_part,
+    lists_agree_with_a_model,
+    purging_takes_only_what_has_expired,
+    only_the_active_tasks_of_a_closed_server_are_orphans,
+);
+
+pub(crate) async fn open(place: &Place) -> Arc<dyn Store> {
+    place.store.parse::<Location>().unwrap().open(Access::Server).await.unwrap()
+}
+
+pub(crate) fn scope(tenant: &str, owner: &str) -> Arc<Scope> {
+    Arc::new(Scope { agent: "agent".into(), tenant: tenant.into(), owner: owner.into() })
+}
+
+pub(crate) fn task(scope: &Arc<Scope>, born: Micros) -> Arc<Identity> {
+    let context = time_ordered_id(born).to_string();
+    Arc::new(Identity { id: TaskId::new(born), scope: scope.clone(), skill: "skill".into(), context })
+}
+
+pub(crate) fn write(store: &dyn Store, task: &Arc<Identity>, after: After, state: TaskState, at: Micros) -> Write {
+    let mut events = Segment::default();
+    events.push(&Event::Status { at, state, message: None, saved: None });
+    let head = Head { state, replied: false, updated: at };
+    Write { task: task.clone(), after, events, head, claim: None, lease: store.lease() }
+}
+
+pub(crate) async fn commit(store: &dyn Store, write: Write) -> Outcome {
+    store.commit(Arc::new(vec![write])).await.unwrap()[0]
+}
+
+async fn a_write_applies_only_where_its_condition_holds(place: Place) {
+    let (store, now) = (&*open(&place).await, Micros::now());
+    let task = task(&scope("t", "o"), now);
+    for (after, state, outcome) in [
+        (After::Seq(1), Working, Outcome::Conflict),
+        (After::Nothing, Working, Outcome::Applied),
+        (After::Seq(2), Completed, Outcome::Conflict),
+        (After::Seq(1), InputRequired, Outcome::Applied),
+        (After::Seq(1), Completed, Outcome::Conflict),
+        (After::AnyOpenState, Canceled, Outcome::Applied),
+        (After::AnyOpenState, Canceled, Outcome::Conflict),
+        (After::Seq(3), Working, Outcome::Conflict),
+    ] {
+        assert_eq!(commit(store, write(store, &task, after, state, now)).await, outcome, "{after:?} {state:?}");
+    }
+    let record = store.load(&task.scope, task.id).await.unwrap().unwrap();
+    assert_eq!((&record.identity, record.head.state, record.seq), (&*task, Canceled, 3));
+    let states = record.opening.entries(3, true).map(|entry| entry.unwrap().event.transition().unwrap().0);
+    assert_eq!(states.collect::<Vec<_>>(), [Working, InputRequired, Canceled]);
+}
+
+async fn a_task_is_invisible_outside_its_scope(place: Place) {
+    let (store, now) = (&*open(&place).await, Micros::now());
+    let task = task(&scope("t", "o"), now);
+    commit(store, write(store, &task, After::Nothing, InputRequired, now)).await;
+    let other_agent = Arc::new(Scope { agent: "other".into(), ..(*task.scope).clone() });
+    for scope in [scope("t", "other"), scope("other", "o"), scope("", ""), scope("to", ""), other_agent] {
+        assert_eq!(store.load(&scope, task.id).await.unwrap(), None);
+        let forged = Arc::new(Identity { scope: scope.clone(), ..(*task).clone() });
+        assert_eq!(commit(store, write(store, &forged, After::AnyOpenState, Canceled, now)).await, Outcome::Conflict);
+        for context in [None, Some(task.context.clone())] {
+            let query = Query { scope: scope.clone(), context, limit: 5, with_total: true, ..Query::default() };
+            let page = store.list(query).await.unwrap();
+            assert_eq!((page.records.len(), page.total), (0, 0));
+        }
+    }
+}
+
+async fn a_claim_has_one_holder_until_it_expires(place: Place) {
+    let (mut store, now) = (open(&place).await, Micros::now());
+    let claiming = |store: &dyn Store, fingerprint, expires| Write {
+        claim: Some(Claim { fingerprint, expires: Micros(expires) }),
+        ..write(store, &task(&scope("t", "o"), now), After::Nothing, Completed, now)
+    };
+    let writes =
+        [(u64::MAX, i64::MAX), (u64::MAX, i64::MAX), (2, 1)].map(|(print, until)| claiming(&*store, print, until));
+    let (holder, loser) = (writes[0].task.id, writes[1].task.clone());
+    let outcomes = store.commit(Arc::new(writes.into())).await.unwrap();
+    assert_eq!(outcomes, [Outcome::Applied, Outcome::Duplicate(holder), Outcome::Applied]);
+    assert_eq!(store.load(&loser.scope, loser.id).await.unwrap(), None);
+
+    // A write that is refused takes no claim.
+    assert_eq!(
+        commit(&*store, Write { after: After::Seq(1), ..claiming(&*store, 3, i64::MAX) }).await,
+        Outcome::Conflict
+    );
+    for _ in ["as it is", "reopened"] {
+        assert_eq!(store.claimant(u64::MAX).await.unwrap(), Some(holder));
+        assert_eq!((store.claimant(2).await.unwrap(), store.claimant(3).await.unwrap()), (None, None));
+        let late = claiming(&*store, u64::MAX, i64::MAX);
+        assert!(!store.reserve(late.claim.unwrap(), late.task.id));
+        assert_eq!(commit(&*store, late).await, Outcome::Duplicate(holder));
+        assert_eq!(commit(&*store, claiming(&*store, 2, 1)).await, Outcome::Applied);
+        store.close().await;
+        store = open(&place).await;
+    }
+}
+
+async fn a_long_log_reads_back_whole_and_in_part(place: Place) {
+    let (store, now) = (&*open(&place).await, Micros::now());
+    let task = task(&scope("", ""), now);
+    let mut written = Vec::new();
+    for size in [10, 10, 700_000, 10, 700_000, 700_000, 10] {
+        let after = if written.is_empty() { After::Nothing } else { After::Seq(written.len() as u64) };
+        let mut next = Write { events: Segment::default(), ..write(store, &task, after, Working, now) };
+        for text in ["\0\n'\"é".into(), "x".repeat(size)] {
+            written.push(Event::Output { artifact: Artifact::new("a", vec![text.into()]), append: true, last: false });
+            next.events.push(written.last().unwrap());
+        }
+        assert_eq!(commit(store, next).await, Outcome::Applied);
+    }
+    commit(store, write(store, &task, After::Seq(14), Completed, now)).await;
+
+    let record = store.load(&task.scope, task.id).await.unwrap().unwrap();
+    let mut read: Vec<_> =
+        record.opening.entries(record.opening.count(), true).map(|entry| entry.unwrap().event).collect();
+    let span = |after, through, with_outputs| Span { id: task.id, after, through, with_outputs };
+    while read.len() < 14 {
+        let segments = store.segments(span(read.len() as u64, 14, true)).await.unwrap();
+        assert!(segments.iter().map(|(_, segment)| segment.size()).sum::<usize>() < 2 << 20);
+        read.extend(
+            segments.iter().flat_map(|(last, segment)| segment.entries(*last, true)).map(|it| it.unwrap().event),
+        );
+    }
+    assert!(read == written);
+    let ends = async |span| store.segments(span).await.unwrap().into_iter().map(|(last, _)| last).collect::<Vec<_>>();
+    assert_eq!(ends(span(7, 9, true)).await, [8, 10]);
+    assert_eq!(ends(span(4, 15, false)).await, [15]);
+}
+
+async fn lists_agree_with_a_model(place: Place) {
+    let (store, mut random) = (&*open(&place).await, StdRng::seed_from_u64(1));
+    let scopes = [scope("a", "x"), scope("a", "y"), scope("", "")];
+    let mut model: Vec<(Arc<Identity>, Head)> = Vec::new();
+    let moment = |random: &mut StdRng| Micros(1_000_000 + random.random_range(0..20) * 400);
+    for _ in 0..300 {
+        let (born, state) = (moment(&mut random), *TaskState::ALL[1..].choose(&mut random).unwrap());
+        let mut new = (*task(scopes.choose(&mut random).unwrap(), born)).clone();
+        match random.random_range(0..4) {
+            0 => new.context = "named".into(),
+            1 if !model.is_empty() => {
+                new.context.clone_from(&model[random.random_range(0..model.len().min(5))].0.context)
+            }
+            _ => {}
+        }
+        let new = Arc::new(new);
+        let mut last = write(store, &new, After::Nothing, state, moment(&mut random));
+        last.head.replied = state == Completed && random.random_bool(0.3);
+        if random.random_bool(0.5) {
+            commit(store, write(store, &new, After::Nothing, Working, born)).await;
+            last.after = After::Seq(1);
+        }
+        model.push((new, last.head));
+        assert_eq!(commit(store, last).await, Outcome::Applied);
+    }
+    model.sort_by_key(|(task, head)| std::cmp::Reverse((head.updated, task.id)));
+
+    for _ in 0..150 {
+        let sample = &model.choose(&mut random).unwrap().0;
+        let mut query = Query {
+            scope: sample.scope.clone(),
+            context: (sample.scope.is_anonymous() || random.random()).then(|| sample.context.clone()),
+            state: TaskState::ALL[1..].choose(&mut random).copied().filter(|_| random.random_bool(0.4)),
+            since: if random.random() { moment(&mut random) } else { Micros(0) },
+            limit: random.random_range(1..30),
+            with_replies: random.random_bool(0.2),
+            with_total: true,
+            after: None,
+        };
+        let matches = |(task, head): &&(Arc<Identity>, Head)| {
+            task.scope == query.scope
+                && query.context.as_ref().is_none_or(|context| *context == task.context)
+                && query.state.is_none_or(|state| state == head.state)
+                && head.updated >= query.since
+                && (!head.replied || (query.with_replies && query.state.is_none()))
+        };
+        let expected: Vec<_> = model.iter().filter(matches).map(|(task, head)| (task.id, *head)).collect();
+        let mut listed = Vec::new();
+        loop {
+            let page = store.list(query.clone()).await.unwrap();
+            assert_eq!(page.total, expected.len() as u64, "{query:?}");
+            assert!(page.records.len() <= query.limit);
+            listed.extend(page.records.iter().map(|record| (record.identity.id, record.head)));
+            let Some(last) = page.records.last() else { break };
+            query.after = Some(last.into());
+        }
+        assert_eq!(listed, expected, "{query:?}");
+    }
+}
+
+async fn purging_takes_only_what_has_expired(place: Place) {
+    let (store, scope) = (&*open(&place).await, scope("t", "o"));
+    let mut expired = Vec::new();
+    let cases = [(Completed, 29, true), (Failed, 30, false), (AuthRequired, 69, true), (InputRequired, 70, false)];
+    for (state, second, expires) in cases.into_iter().chain([(Working, 1, false), (Submitted, 1, false)]) {
+        let task = task(&scope, Micros(1_000_000));
+        let mut write = write(store, &task, After::Nothing, state, Micros(second * 1_000_000));
+        write.events.push(&Event::status(state, Some("x".repeat(10_000).into())));
+        commit(store, write).await;
+        expired.extend(expires.then_some(task.id));
+    }
+    let mut purged = store.purge(Micros(30_000_000), Micros(70_000_000)).await.unwrap();
+    purged.sort();
+    expired.sort();
+    assert_eq!(purged, expired);
+    for id in expired {
+        assert_eq!(store.load(&scope, id).await.unwrap(), None);
+        assert_eq!(store.segments(Span { id, after: 0, through: 9, with_outputs: true }).await.unwrap(), []);
+    }
+    assert_eq!(store.list(Query { scope, limit: 1, with_total: true, ..Query::default() }).await.unwrap().total, 4);
+    let left = [(Submitted, 1), (Working, 1), (Failed, 1), (InputRequired, 1)];
+    assert_eq!(store.summary().await.unwrap().tasks, left.into());
+}
+
+async fn only_the_active_tasks_of_a_closed_server_are_orphans(place: Place) {
+    let (first, now) = (open(&place).await, Micros::now());
+    let tasks = [Working, InputRequired, Completed].map(|state| (task(&scope("", ""), now), state));
+    for (task, state) in &tasks {
+        commit(&*first, write(&*first, task, After::Nothing, *state, now)).await;
+    }
+    assert_eq!(first.orphans(10).await.unwrap(), []);
+    first.close().await;
+
+    let (second, orphan) = (&*open(&place).await, &tasks[0].0);
+    let found = second.orphans(10).await.unwrap();
+    assert_eq!(found.iter().map(|record| &record.identity).collect::<Vec<_>>(), [&**orphan]);
+    assert_eq!(commit(second, write(second, orphan, After::Seq(1), Working, now)).await, Outcome::Applied);
+    assert_eq!(second.orphans(10).await.unwrap(), []);
+}

@@ -1,0 +1,19 @@
+//! The scripted agent as a process. Usage: `scripted_agent ADDRESS STORE SETTINGS`, the last in JSON.
+
+use fondaco::Server;
+use serde_json::{Value, from_value};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let [_, address, store, settings] = std::env::args().collect::<Vec<_>>().try_into().or(Err("three arguments"))?;
+    let mut server = Server::new().agent(fondaco_tests::scripted()).store(store);
+    for (key, value) in serde_json::from_str::<serde_json::Map<String, Value>>(&settings)? {
+        server = match key.as_str() {
+            "callers" => server.callers(from_value(value)?),
+            "limits" => from_value(value).map(|set| server.limits(|limits| *limits = set))?,
+            "retention" => from_value(value).map(|set| server.retention(|retention| *retention = set))?,
+            _ => return Err(format!("unknown setting {key}").into()),
+        };
+    }
+    Ok(server.serve(address).await?)
+}
