@@ -2,18 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Artifact, ArtifactUpdate, Json, Message, Metadata, Micros, StatusUpdate, StreamResponse, TaskState, TaskStatus,
-    lenient,
 };
 
-/// One change to a task. Its JSON form is what stores hold, so a released variant or field never changes meaning.
-///
-/// Events do not repeat the ids of their task and its context.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// One change to a task. Events do not repeat the ids of their task and its context.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A caller's message opened a turn.
     Received(Box<TurnRequest>),
@@ -24,10 +18,8 @@ pub enum Event {
         /// The new state.
         state: TaskState,
         /// A question, a reason or a progress note.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
         message: Option<Box<Message>>,
         /// What the agent keeps for its next turn. Callers never see it.
-        #[serde(default, deserialize_with = "lenient::even_if_null", skip_serializing_if = "Option::is_none")]
         saved: Option<Json>,
     },
     /// The agent produced output.
@@ -35,10 +27,8 @@ pub enum Event {
         /// The artifact, or its next chunk.
         artifact: Artifact,
         /// Whether this extends the artifact of the same id, instead of replacing it.
-        #[serde(default, skip_serializing_if = "lenient::is_false")]
         append: bool,
         /// Whether the artifact is now whole.
-        #[serde(default, skip_serializing_if = "lenient::is_false")]
         last: bool,
     },
     /// The agent answered with a message and nothing else.
@@ -56,18 +46,15 @@ pub enum Event {
 }
 
 /// What a caller asked of one turn.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TurnRequest {
     /// When it arrived.
     pub at: Micros,
     /// The message.
     pub message: Message,
     /// The request's own metadata.
-    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
     /// Media types that the caller can use.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accepted_output_modes: Vec<String>,
 }
 

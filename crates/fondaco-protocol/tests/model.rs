@@ -108,10 +108,9 @@ proptest! {
     })]
 
     #[test]
-    fn events_updates_and_tasks_survive_json(events in vec(any_event(), 0..16)) {
+    fn updates_and_tasks_survive_json(events in vec(any_event(), 0..16)) {
         let mut fold = working();
         for event in events {
-            assert_round_trip!(event, Event);
             if let Some(update) = event.to_update("task", "context") {
                 assert_round_trip!(update, StreamResponse);
             }

@@ -3,11 +3,17 @@
 use std::fmt;
 
 use fondaco_protocol::Micros;
+use sha2::{Digest, Sha256};
 use uuid::{Builder, Uuid};
 
 /// A version 7 UUID for the millisecond of `now`. All of its other 74 bits are fresh from a secure generator.
 pub fn time_ordered_id(now: Micros) -> Uuid {
     Builder::from_unix_timestamp_millis((now.0 / 1000) as u64, &rand::random()).into_uuid()
+}
+
+/// The first 16 hex digits of the SHA-256 of `bytes`.
+pub fn short_hash(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:016x}", u64::from_be_bytes(Sha256::digest(bytes).as_chunks().0[0]))
 }
 
 pub(crate) fn millis_of(id: Uuid) -> i64 {
@@ -45,6 +51,6 @@ impl TaskId {
 
 impl fmt::Debug for TaskId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&blake3::hash(self.reveal().as_bytes()).to_hex()[..16])
+        f.write_str(&short_hash(self.reveal()))
     }
 }

@@ -6,6 +6,7 @@ mod query;
 mod record;
 mod segment;
 mod sqlite;
+mod stored;
 mod write;
 
 use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use fondaco_protocol::Micros;
 
 pub use error::StoreError;
-pub use id::{TaskId, time_ordered_id};
+pub use id::{TaskId, short_hash, time_ordered_id};
 pub use query::{Cursor, Page, Query, Span, Summary};
 pub use record::{Head, Identity, Record, Scope};
 pub use segment::{Entry, Segment};
@@ -43,7 +44,7 @@ pub trait Store: Send + Sync {
     async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>>;
 
     /// The next segments of `span` that are not in the task's record, with the number of each one's last event.
-    /// It returns about a megabyte at a time.
+    /// It returns about half a megabyte at a time.
     async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>>;
 
     /// A page of tasks, the most recently updated first.

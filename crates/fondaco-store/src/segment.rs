@@ -1,14 +1,24 @@
-//! The stored form of events.
+//! Stretches of a log.
+
+use std::mem;
 
 use fondaco_protocol::Event;
 
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, stored::StoredEvent};
 
-/// Consecutive events of one task, as JSON, one to a line.
+/// How much one read of segments returns, give or take a segment.
+pub(crate) const READ_BYTES: usize = 512 << 10;
+
+/// About what an event takes in memory beyond its stored bytes. Limits count it, or tiny chunks would slip past them.
+const EVENT_WEIGHT: usize = 128;
+
+/// Consecutive events of one task, in their stored form.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Segment {
-    pub(crate) lines: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     pub(crate) count: u64,
+    /// Whether it may hold anything but output. A list without artifacts reads only those that do.
+    pub(crate) has_story: bool,
 }
 
 /// An event, read back.
@@ -16,27 +26,32 @@ pub struct Segment {
 pub struct Entry {
     /// Its number in the log, from 1.
     pub seq: u64,
-    /// The room that it takes there.
-    pub bytes: usize,
+    /// What it counts for in limits.
+    pub weight: usize,
     /// The event.
     pub event: Event,
 }
 
 impl Segment {
-    /// Adds an event, and returns how many bytes it took.
-    pub fn push(&mut self, event: &Event) -> usize {
-        let before = self.lines.len();
-        // Most segments fit, and growing by doubling from nothing would copy each several times.
-        self.lines.reserve(if before == 0 { 1024 } else { 0 });
-        serde_json::to_writer(&mut self.lines, event).expect("events are JSON, and a Vec takes any write");
-        self.lines.push(b'\n');
-        self.count += 1;
-        self.lines.len() - before
+    pub(crate) fn stored(bytes: Vec<u8>, count: u64) -> Self {
+        Self { bytes, count, has_story: true }
     }
 
-    /// Takes back the last event, which took `bytes`.
-    pub fn pop(&mut self, bytes: usize) {
-        self.lines.truncate(self.lines.len() - bytes);
+    /// Adds an event, and returns its weight.
+    pub fn push(&mut self, event: &Event) -> usize {
+        let before = self.bytes.len();
+        // Most segments fit, and growing by doubling from nothing would copy each several times.
+        self.bytes.reserve(if before == 0 { 768 } else { 0 });
+        let written = postcard::to_io(&StoredEvent::from(event), &mut self.bytes);
+        written.expect("every length is known, and a Vec takes any write");
+        self.count += 1;
+        self.has_story |= !matches!(event, Event::Output { .. });
+        self.bytes.len() - before + EVENT_WEIGHT
+    }
+
+    /// Takes back the last event, given its weight.
+    pub fn pop(&mut self, weight: usize) {
+        self.bytes.truncate(self.bytes.len() + EVENT_WEIGHT - weight);
         self.count -= 1;
     }
 
@@ -45,35 +60,22 @@ impl Segment {
         self.count
     }
 
-    /// How many bytes they take.
-    pub fn size(&self) -> usize {
-        self.lines.len()
+    /// The weight of all of them.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + self.count as usize * EVENT_WEIGHT
     }
 
-    /// The events, given the number of the last. Outputs are passed over unread unless wanted.
+    /// The events, given the number of the last. Outputs are passed over unless wanted.
     pub fn entries(&self, last_seq: u64, with_outputs: bool) -> impl Iterator<Item = Result<Entry>> {
-        let numbered = (last_seq + 1 - self.count..).zip(self.each_line());
-        numbered.filter(move |(_, line)| with_outputs || !is_output(line)).map(|(seq, line)| {
-            match serde_json::from_slice(line) {
-                Ok(event) => Ok(Entry { seq, bytes: line.len() + 1, event }),
-                Err(error) => Err(StoreError::Damaged(format!("event {seq} is unreadable at byte {}", error.column()))),
-            }
+        let mut unread = &self.bytes[..];
+        (last_seq + 1 - self.count..=last_seq).filter_map(move |seq| {
+            let damaged = || StoreError::Damaged(format!("event {seq} is unreadable"));
+            let Ok((stored, rest)) = postcard::take_from_bytes::<StoredEvent>(unread) else {
+                return Some(Err(damaged()));
+            };
+            let weight = mem::replace(&mut unread, rest).len() - rest.len() + EVENT_WEIGHT;
+            let wanted = with_outputs || !matches!(stored, StoredEvent::Output { .. });
+            wanted.then(|| stored.restore().map(|event| Entry { seq, weight, event }).ok_or_else(damaged))
         })
     }
-
-    pub(crate) fn is_only_output(&self) -> bool {
-        self.each_line().all(is_output)
-    }
-
-    fn each_line(&self) -> impl Iterator<Item = &[u8]> {
-        let mut start = 0;
-        memchr::memchr_iter(b'\n', &self.lines).map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
-    }
 }
-
-fn is_output(line: &[u8]) -> bool {
-    line.starts_with(br#"{"output":"#)
-}
-
-/// How much one read of segments returns, give or take a segment.
-pub(crate) const READ_BYTES: usize = 1 << 20;

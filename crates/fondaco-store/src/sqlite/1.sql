@@ -22,11 +22,11 @@ CREATE INDEX tasks_by_context ON tasks (context, owner, tenant, agent, updated, 
 CREATE INDEX tasks_by_owner ON tasks (owner, tenant, agent, stage, updated, id) WHERE owner <> '';
 
 CREATE TABLE segments (
-    task        BLOB    NOT NULL,
-    last_seq    INTEGER NOT NULL,
-    count       INTEGER NOT NULL,
-    only_output INTEGER NOT NULL,
-    lines       BLOB    NOT NULL
+    task      BLOB    NOT NULL,
+    last_seq  INTEGER NOT NULL,
+    count     INTEGER NOT NULL,
+    has_story INTEGER NOT NULL,
+    events    BLOB    NOT NULL
 );
 CREATE INDEX segments_by_task ON segments (task, last_seq);
 

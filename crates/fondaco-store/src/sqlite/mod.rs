@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
-const PAGE_BYTES: usize = 16 << 10;
+const PAGE_BYTES: usize = 8 << 10;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const KEYS_PER_MILLISECOND: i64 = 1 << 20;
 

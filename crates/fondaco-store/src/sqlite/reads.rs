@@ -21,7 +21,7 @@ macro_rules! select_records {
 }
 
 fn record(row: &Row) -> rusqlite::Result<Record> {
-    let (id, agent, tenant, owner, skill, context, stage, updated, seq, count, lines) = row.try_into()?;
+    let (id, agent, tenant, owner, skill, context, stage, updated, seq, count, events) = row.try_into()?;
     Ok(Record {
         identity: Identity {
             id: TaskId::from_bytes(id),
@@ -31,7 +31,7 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         },
         head: Head::at_stage(stage, updated),
         seq,
-        opening: Segment { lines, count },
+        opening: Segment::stored(events, count),
     })
 }
 
@@ -50,17 +50,17 @@ pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Re
 
 pub(super) fn segments(connection: &Connection, span: Span) -> Result<Vec<(u64, Segment)>> {
     let mut statement = connection.prepare_cached(
-        "SELECT last_seq, count, lines FROM segments
-         WHERE task = ? AND last_seq > ? AND last_seq - count < ? AND (? OR NOT only_output) ORDER BY last_seq",
+        "SELECT last_seq, count, events FROM segments
+         WHERE task = ? AND last_seq > ? AND last_seq - count < ? AND (? OR has_story) ORDER BY last_seq",
     )?;
     let mut rows = statement.query(params![span.id.as_bytes(), span.after, span.through, span.with_outputs])?;
     let (mut segments, mut bytes) = (Vec::new(), 0);
     while bytes < READ_BYTES
         && let Some(row) = rows.next()?
     {
-        let (last_seq, count, lines): (_, _, Vec<u8>) = row.try_into()?;
-        bytes += lines.len();
-        segments.push((last_seq, Segment { lines, count }));
+        let (last_seq, count, events): (_, _, Vec<u8>) = row.try_into()?;
+        bytes += events.len();
+        segments.push((last_seq, Segment::stored(events, count)));
     }
     Ok(segments)
 }

@@ -2,7 +2,6 @@
 
 use std::{io, thread};
 
-use crossbeam_channel::Sender;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
@@ -13,14 +12,15 @@ type Job = Box<dyn FnOnce(&mut Connection) + Send>;
 /// Runs jobs on whichever of its connections is free.
 #[derive(Clone)]
 pub(super) struct Threads {
-    /// `None` ends the thread that takes it.
-    jobs: Sender<Option<Job>>,
+    /// `None` ends the thread that takes it. This channel sleeps at once when it is empty. One that spins first gives
+    /// up the core to the runtime, and is then not woken for the next commit.
+    jobs: flume::Sender<Option<Job>>,
     count: usize,
 }
 
 impl Threads {
     pub(super) fn start(name: &str, connections: Vec<Connection>) -> io::Result<(Self, Vec<thread::JoinHandle<()>>)> {
-        let (jobs, queue) = crossbeam_channel::unbounded::<Option<Job>>();
+        let (jobs, queue) = flume::unbounded::<Option<Job>>();
         let count = connections.len();
         let handles = connections.into_iter().map(|mut connection| {
             let queue = queue.clone();

@@ -96,7 +96,7 @@ impl<'a> Tasks<'a> {
 
         let Write { task, head, events, .. } = write;
         let empty = Segment::default();
-        let opening = if events.size() <= OPENING_BYTES { events } else { &empty };
+        let opening = if events.bytes.len() <= OPENING_BYTES { events } else { &empty };
         // A key is taken only if the clock has gone back, and then the next one will do.
         while 0
             == self.insert.execute(params![
@@ -113,7 +113,7 @@ impl<'a> Tasks<'a> {
                 events.count,
                 write.holder(),
                 opening.count,
-                opening.lines,
+                opening.bytes,
             ])?
         {}
         if opening.count == 0 {
@@ -145,10 +145,10 @@ impl<'a> Tasks<'a> {
             return Ok(Outcome::Conflict);
         }
         let new_seq = seq + events.count;
-        if opening_count == seq && opening_bytes + events.size() <= OPENING_BYTES {
+        if opening_count == seq && opening_bytes + events.bytes.len() <= OPENING_BYTES {
             let sql =
                 "UPDATE tasks SET seq = ?1, opening_count = ?1, opening = CAST(opening || ?2 AS BLOB) WHERE key = ?3";
-            self.connection.prepare_cached(sql)?.execute(params![new_seq, events.lines, key])?;
+            self.connection.prepare_cached(sql)?.execute(params![new_seq, events.bytes, key])?;
         } else {
             self.add_segment(task.id, new_seq, events)?;
             self.connection.prepare_cached("UPDATE tasks SET seq = ? WHERE key = ?")?.execute(params![new_seq, key])?;
@@ -165,7 +165,7 @@ impl<'a> Tasks<'a> {
 
     fn add_segment(&self, task: TaskId, last_seq: u64, segment: &Segment) -> Result<()> {
         let mut insert = self.connection.prepare_cached("INSERT INTO segments VALUES (?, ?, ?, ?, ?)")?;
-        insert.execute(params![task.as_bytes(), last_seq, segment.count, segment.is_only_output(), segment.lines])?;
+        insert.execute(params![task.as_bytes(), last_seq, segment.count, segment.has_story, segment.bytes])?;
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::{
     mem,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -20,6 +20,7 @@ use super::{Run, run::End, watchers::Watchers};
 
 /// A commit takes no further write once it has this much, so that small tasks do not wait behind many large ones.
 const COMMIT_BYTES: usize = 4 << 20;
+const GATHERING: Duration = Duration::from_micros(600);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Committer {
@@ -29,6 +30,8 @@ pub(crate) struct Committer {
     /// The runs that have committed something and are not over.
     live: Mutex<HashMap<TaskId, Arc<Run>>>,
     pub(super) watchers: Arc<Watchers>,
+    /// Counts appends, to tell whether more are coming.
+    pub(super) appended: AtomicU64,
     failing: AtomicBool,
     closed: AtomicBool,
 }
@@ -38,8 +41,8 @@ type Flight = (Write, (Arc<Run>, Vec<Event>));
 
 impl Committer {
     pub(super) fn new(store: Arc<dyn Store>) -> Self {
-        let (queue, queued, live, watchers, failing, closed) = Default::default();
-        Self { store, queue, queued, live, watchers, failing, closed }
+        let (queue, queued, live, watchers, appended, failing, closed) = Default::default();
+        Self { store, queue, queued, live, watchers, appended, failing, closed }
     }
 
     /// Queues a run's first write. Says whether `claim`, if there is one, is already certain to be granted.
@@ -105,8 +108,7 @@ impl Committer {
                     () = async { tokio::time::sleep_until(retry_at).await }, if self.is_failing() || !stalled.is_empty() => {}
                 }
             }
-            // Whatever is ready to run goes first. A quick skill then needs one commit, and not two.
-            tokio::task::yield_now().await;
+            self.let_others_join().await;
             let flights = self.gather();
             if !flights.is_empty() {
                 stalled.extend(self.commit(flights).await);
@@ -114,6 +116,20 @@ impl Committer {
             if (self.is_failing() || !stalled.is_empty()) && Instant::now() >= retry_at {
                 stalled = self.retry(stalled).await;
                 retry_at = Instant::now() + RETRY_PAUSE;
+            }
+        }
+    }
+
+    /// A commit costs as much as ten tasks, so whatever is ready to run goes first, for as long as that adds to it.
+    /// A quick skill then needs one commit and not two. An idle server loses no time here.
+    async fn let_others_join(&self) {
+        let mut before = self.appended.load(Ordering::Relaxed);
+        let deadline = Instant::now() + GATHERING;
+        loop {
+            tokio::task::yield_now().await;
+            let now = self.appended.load(Ordering::Relaxed);
+            if mem::replace(&mut before, now) == now || Instant::now() >= deadline {
+                return;
             }
         }
     }
@@ -126,7 +142,7 @@ impl Committer {
         runs.retain(|run| {
             let must_wait = bytes >= COMMIT_BYTES || !tasks.insert(run.task.id);
             if !must_wait && let Some((write, events)) = run.take_write() {
-                bytes += write.events.size();
+                bytes += write.events.weight();
                 flights.push((write, (run.clone(), events)));
             }
             must_wait
@@ -194,11 +210,11 @@ impl Committer {
     /// Tries stalled writes apart from new ones and the smallest first, so that one that can never fit blocks no other.
     async fn retry(&self, mut stalled: Vec<Flight>) -> Vec<Flight> {
         stalled.retain(|(_, (run, _))| !run.has_ended());
-        stalled.sort_by_key(|(write, _)| std::cmp::Reverse(write.events.size()));
+        stalled.sort_by_key(|(write, _)| std::cmp::Reverse(write.events.weight()));
         loop {
             let (mut flights, mut tasks, mut bytes) = (Vec::new(), HashSet::default(), 0);
             while let Some(flight) = stalled.pop_if(|(write, _)| {
-                bytes += write.events.size();
+                bytes += write.events.weight();
                 (tasks.is_empty() || bytes <= COMMIT_BYTES / 16) && tasks.insert(write.task.id)
             }) {
                 flights.push(flight);

@@ -2,10 +2,10 @@
 
 use std::{fmt, net::IpAddr, time::Duration};
 
-use blake3::{Hash, Hasher};
 use fondaco_protocol::{Content, Json, Message, Metadata, Micros};
 use fondaco_store::Claim;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use sha2::{Digest as _, Sha256};
 use uuid::{Uuid, Variant};
 
 use super::Caller;
@@ -38,7 +38,7 @@ pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Dur
         digest.add_optional([&message.task_id, &message.context_id]);
         digest.add_content(message);
     }
-    let fingerprint = u64::from_be_bytes(digest.0.finalize().as_bytes().as_chunks().0[0]);
+    let fingerprint = u64::from_be_bytes(digest.0.finalize().as_chunks().0[0]);
     let expires = Micros(now.0.saturating_add(window.as_micros().try_into().unwrap_or(i64::MAX)));
     Some(Claim { fingerprint, expires })
 }
@@ -57,7 +57,7 @@ pub(super) fn repeats(message: &Message, first: &Message) -> bool {
 }
 
 #[derive(Default)]
-struct Digest(Hasher);
+struct Digest(Sha256);
 
 impl Digest {
     fn add(&mut self, field: &[u8]) {
@@ -66,7 +66,7 @@ impl Digest {
     }
 
     fn add_count(&mut self, count: usize) {
-        self.0.update(&(count as u32).to_le_bytes());
+        self.0.update((count as u32).to_le_bytes());
     }
 
     fn add_optional(&mut self, fields: [&Option<String>; 2]) {
@@ -111,7 +111,7 @@ impl Digest {
 
     fn add_json(&mut self, json: &Json) {
         match json.parse::<Meaning>() {
-            Ok(meaning) => self.add(meaning.0.as_bytes()),
+            Ok(meaning) => self.add(&meaning.0),
             // Such as 1e999, which is JSON and fits no number.
             Err(_) => self.add(json.as_str().as_bytes()),
         }
@@ -119,11 +119,11 @@ impl Digest {
 }
 
 /// A hash of a JSON value that ignores spacing, escapes and the order of keys, which clients change from try to try.
-struct Meaning(Hash);
+struct Meaning([u8; 32]);
 
 impl Meaning {
     fn of<E>(kind: u8, bytes: &[u8]) -> Result<Self, E> {
-        Ok(Self(Hasher::new().update(&[kind]).update(bytes).finalize()))
+        Ok(Self(Sha256::new().chain_update([kind]).chain_update(bytes).finalize().into()))
     }
 }
 
@@ -167,18 +167,18 @@ impl<'de> Visitor<'de> for AnyJson {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Meaning, A::Error> {
-        let mut hasher = Hasher::new();
+        let mut hasher = Sha256::new();
         hasher.update(b"[");
         while let Some(Meaning(item)) = items.next_element()? {
-            hasher.update(item.as_bytes());
+            hasher.update(item);
         }
-        Ok(Meaning(hasher.finalize()))
+        Ok(Meaning(hasher.finalize().into()))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Meaning, A::Error> {
         let mut entries = Vec::new();
         while let Some((Meaning(key), Meaning(value))) = fields.next_entry()? {
-            entries.push([*key.as_bytes(), *value.as_bytes()]);
+            entries.push([key, value]);
         }
         entries.sort_unstable();
         Meaning::of(b'{', entries.as_flattened().as_flattened())

@@ -99,7 +99,7 @@ impl Feed {
         let record = self.engine.load(&self.task.scope, self.task.id).await?;
         let span = Span { id: self.task.id, after: self.seq, through: record.seq, with_outputs: true };
         let entries = self.engine.read(&record, span).await?;
-        let bytes = entries.iter().map(|entry| entry.bytes).sum();
+        let bytes = entries.iter().map(|entry| entry.weight).sum();
         let events: Vec<_> = entries.into_iter().map(|entry| entry.event).collect();
         Ok((!events.is_empty()).then_some(Batch { after: self.seq, events, bytes }))
     }

@@ -7,7 +7,7 @@ use fondaco_protocol::{
     Artifact, Content, Error, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message, Micros, Part,
     Role, Task, TaskState,
 };
-use fondaco_store::{Cursor, Identity, Query, Record, Scope, TaskId};
+use fondaco_store::{Cursor, Identity, Query, Record, Scope, TaskId, short_hash};
 use quick_cache::{Weighter, sync::Cache};
 
 use super::{Caller, Engine, admission::check_id, replay::Replay, store_failed, task_id};
@@ -184,8 +184,8 @@ fn joined_chunks(mut parts: Vec<Part>) -> Vec<Part> {
 fn token(query: &Query, cursor: Cursor) -> String {
     let place = format!("{} {}", cursor.updated.0, cursor.id.reveal());
     let (context, state) = (query.context.as_deref().unwrap_or_default(), query.state.unwrap_or_default().name());
-    let check = blake3::hash(format!("{place} {state} {} {context}", query.since.0).as_bytes());
-    URL_SAFE_NO_PAD.encode(format!("{place} {}", &check.to_hex()[..8]))
+    let check = short_hash(format!("{place} {state} {} {context}", query.since.0));
+    URL_SAFE_NO_PAD.encode(format!("{place} {check}"))
 }
 
 fn read_token(query: &Query, given: &str) -> Option<Cursor> {

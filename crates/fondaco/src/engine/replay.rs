@@ -50,14 +50,14 @@ impl Engine {
             let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
             let entries = self.read(record, span).await?;
             replay.seq = entries.last().map_or(through, |entry| entry.seq);
-            for Entry { seq, bytes, event } in entries {
+            for Entry { seq, weight, event } in entries {
                 match event {
                     Event::Received(_) => {
-                        replay.input_bytes += bytes as u64;
+                        replay.input_bytes += weight as u64;
                         replay.output_before_turn = replay.output_bytes;
                     }
                     Event::Restarted { .. } => replay.output_bytes = replay.output_before_turn,
-                    _ => replay.output_bytes += bytes as u64,
+                    _ => replay.output_bytes += weight as u64,
                 }
                 let damaged = |cause| StoreError::Damaged(format!("event {seq} of task {:?}: {cause}", span.id));
                 replay.fold.apply(event).map_err(|cause| store_failed(damaged(cause)))?;

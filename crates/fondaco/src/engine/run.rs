@@ -3,7 +3,12 @@
 //! The agent appends events here without waiting. The committer takes them in batches, and only what it has committed
 //! is shown to readers.
 
-use std::{collections::VecDeque, mem, pin::pin, sync::Arc};
+use std::{
+    collections::VecDeque,
+    mem,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+};
 
 use fondaco_protocol::{Event, IllegalEvent, Lifecycle, TaskState};
 use fondaco_store::{After, Claim, Head, Identity, Lease, Segment, TaskId, Write};
@@ -49,7 +54,7 @@ struct State {
     after: After,
     claim: Option<Claim>,
     pending: Vec<Event>,
-    pending_lines: Segment,
+    encoded: Segment,
     /// The numbers of the last event that was appended, and the last that is durable.
     appended: u64,
     committed: u64,
@@ -112,7 +117,7 @@ impl Run {
             after: start.after,
             claim,
             pending: Vec::new(),
-            pending_lines: Segment::default(),
+            encoded: Segment::default(),
             appended: seq,
             committed: seq,
             // Until `Committer::submit`, so that the first events are committed together.
@@ -137,9 +142,10 @@ impl Run {
     ) -> Result<bool, Refusal> {
         let mut state = self.state.lock();
         let appended = events.into_iter().try_for_each(|event| state.append(event, output_limit));
-        let is_ahead = state.pending_lines.size() > UNCOMMITTED_BYTES;
+        let is_ahead = state.encoded.weight() > UNCOMMITTED_BYTES;
         let schedule = !state.pending.is_empty() && !mem::replace(&mut state.scheduled, true);
         drop(state);
+        committer.appended.fetch_add(1, Ordering::Relaxed);
         if schedule {
             committer.schedule(self.clone());
         }
@@ -238,7 +244,7 @@ impl Run {
         let write = Write {
             task: self.task.clone(),
             after: mem::replace(&mut state.after, After::Nothing),
-            events: mem::take(&mut state.pending_lines),
+            events: mem::take(&mut state.encoded),
             head: state.head,
             claim: state.claim.take(),
             lease: self.lease,
@@ -258,7 +264,7 @@ impl Run {
     /// Shows committed events to readers, and says whether more are waiting.
     pub(super) fn publish(&self, write: &Write, events: Vec<Event>) -> bool {
         let mut state = self.state.lock();
-        let batch = Batch { after: state.committed, events, bytes: write.events.size() };
+        let batch = Batch { after: state.committed, events, bytes: write.events.weight() };
         state.committed += write.events.count();
         state.tail_bytes += batch.bytes;
         while state.tail_bytes > TAIL_BYTES
@@ -287,7 +293,7 @@ impl Run {
     pub(super) fn cut(&self, end: End) {
         let mut state = self.state.lock();
         state.end.get_or_insert(end);
-        (state.pending, state.pending_lines, state.shares) = Default::default();
+        (state.pending, state.encoded, state.shares) = Default::default();
         drop(state);
         self.stop_agent();
         self.changed.notify_waiters();
@@ -312,13 +318,13 @@ impl State {
             event,
             Event::Received(_) | Event::Restarted { .. } | Event::Status { message: None, saved: None, .. }
         );
-        let bytes = self.pending_lines.push(&event);
+        let bytes = self.encoded.push(&event);
         let output_bytes = self.output_bytes + if from_agent { bytes as u64 } else { 0 };
         let admitted = match output_bytes > output_limit && from_agent {
             true => Err(Refusal::TooLarge),
             false => self.lifecycle.admit(&event).map_err(Refusal::Illegal),
         };
-        admitted.inspect_err(|_| self.pending_lines.pop(bytes))?;
+        admitted.inspect_err(|_| self.encoded.pop(bytes))?;
         if let Some((state, updated)) = event.transition() {
             self.head = Head { state, replied: matches!(event, Event::Replied { .. }), updated };
         }

@@ -15,7 +15,7 @@ pub(super) fn answer(agent: &Served, headers: &HeaderMap, base_url: &str, id: Op
     let mut card = agent.card.clone();
     card.supported_interfaces = vec![AgentInterface::json_rpc(url)];
     let body = serde_json::to_vec(&card).expect("a card is JSON");
-    let etag = format!("\"{}\"", &blake3::hash(&body).to_hex()[..32]);
+    let etag = format!("\"{}\"", fondaco_store::short_hash(&body));
 
     let known = headers.get_all(header::IF_NONE_MATCH).into_iter().filter_map(|list| list.to_str().ok());
     let mut known = known.flat_map(|list| list.split(',')).map(|tag| tag.trim().trim_start_matches("W/"));

@@ -23,7 +23,7 @@ use super::jsonrpc::{write_error, write_response};
 use crate::engine::{Update, Updates};
 
 /// About what the envelope and the ids add to an event.
-const EVENT_OVERHEAD: usize = 200;
+const EVENT_OVERHEAD: usize = 128;
 
 pub(super) fn respond(updates: Updates, request_id: &str, keep_alive: Duration) -> Response<Body> {
     let frames = stream::unfold(Some((updates, request_id.to_owned())), async |state| {
