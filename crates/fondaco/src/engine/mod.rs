@@ -5,10 +5,12 @@ mod budget;
 mod cancel;
 mod cause;
 mod committer;
+mod conversation;
 mod drive;
 mod duplicates;
 mod feed;
-mod reads;
+mod get;
+mod list;
 mod recovery;
 mod replay;
 mod run;
@@ -34,7 +36,7 @@ pub(crate) use self::{
     updates::{Update, Updates},
     upkeep::Upkeep,
 };
-use self::{committer::Committer, reads::FinishedTasks};
+use self::{committer::Committer, get::FinishedTasks};
 use crate::{Callers, Limits, Retention, Skill, agent::Served};
 
 pub(crate) struct Engine {
@@ -118,6 +120,10 @@ impl Engine {
 
 fn task_id(text: &str) -> Result<TaskId, Error> {
     TaskId::parse(text).ok_or_else(Error::task_not_found)
+}
+
+fn history_length(asked: Option<i32>, field: &str) -> Result<usize, Error> {
+    asked.map_or(Ok(usize::MAX), |length| length.try_into().map_err(|_| Error::invalid(field, "must not be negative")))
 }
 
 fn shutting_down() -> Error {

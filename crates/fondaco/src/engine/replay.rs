@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{Error, Event, Fold};
+use fondaco_protocol::{Error, ErrorKind, Event, Fold};
 use fondaco_store::{After, Entry, Head, Identity, Record, Scope, Span, StoreError, TaskId};
 
 use super::{Engine, run::Start, store_failed};
@@ -64,6 +64,17 @@ impl Engine {
             }
         }
         Ok(replay)
+    }
+
+    pub(super) async fn replay_unless_purged(
+        &self,
+        record: &Record,
+        with_outputs: bool,
+    ) -> Result<Option<Replay>, Error> {
+        match self.replay(record, record.seq, with_outputs).await {
+            Err(error) if error.kind == ErrorKind::TaskNotFound => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     /// The next events of `span`. There are none only if the rest is all output and that is not wanted.

@@ -9,7 +9,7 @@ use fondaco_protocol::{
 use super::{
     Caller, Engine, Share,
     feed::{Events, Feed},
-    reads::history_length,
+    history_length,
     replay::Replay,
     run::is_bare_start,
     task_id,

@@ -55,7 +55,7 @@ pub(super) async fn answer(engine: &Arc<Engine>, caller: &Caller<'_>, head: &Par
     let response = match call {
         Ok(Call::Send(request)) => engine.send(caller, request).await.map(|answer| result(&id, &answer)),
         Ok(Call::Stream(request)) => engine.stream(caller, request).await.map(stream),
-        Ok(Call::Get(request)) => engine.get(caller, request).await.map(|task| result(&id, &*task)),
+        Ok(Call::Get(request)) => engine.get(caller, request).await.map(|task| result(&id, task.json())),
         Ok(Call::List(request)) => Box::pin(engine.list(caller, request)).await.map(|page| result(&id, &page)),
         Ok(Call::Cancel(request)) => Box::pin(engine.cancel(caller, request)).await.map(|task| result(&id, &task)),
         Ok(Call::Subscribe(request)) => {

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Arrival, Front};
+use super::{Arrival, Front, socket::Socket};
 
 /// How long a closing server waits for its last answers to be read.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -57,18 +57,13 @@ async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Rec
 }
 
 async fn converse(stream: TcpStream, peer: SocketAddr, front: Arc<Front>, mut closed: watch::Receiver<()>) {
-    let _ = stream.set_nodelay(true);
-    // Drops a reader that takes nothing for this long. It can resume with Last-Event-ID.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(Duration::from_secs(120)));
-
     let front = &*front;
     let service = service_fn(|request| async move {
         Ok::<_, Infallible>(front.answer(request, Arrival { peer: Some(peer), mount: "" }).await)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(front.engine.limits.read_timeout);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket::new(stream)), service));
     tokio::select! {
         biased;
         _ = connection.as_mut() => return,

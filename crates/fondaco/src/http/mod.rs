@@ -5,6 +5,7 @@ mod card;
 mod guard;
 mod jsonrpc;
 mod listen;
+mod socket;
 mod sse;
 
 use std::{net::SocketAddr, sync::Arc};

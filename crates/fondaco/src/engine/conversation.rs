@@ -1,0 +1,55 @@
+//! What an agent can read of its context.
+
+use std::mem;
+
+use fondaco_protocol::{Artifact, Content, Error, Message, Part, Role, Task};
+use fondaco_store::{Identity, Query};
+
+use super::{Engine, store_failed};
+
+impl Engine {
+    /// The newest `limit` messages of the other tasks in `task`'s context, oldest first.
+    pub(crate) async fn conversation(&self, task: &Identity, limit: usize) -> Result<Vec<Message>, Error> {
+        let (scope, context) = (task.scope.clone(), Some(task.context.clone()));
+        let mut query = Query { scope, context, limit: 32, with_replies: true, ..Query::default() };
+        let (mut newest_first, mut bytes) = (Vec::new(), 0);
+        'pages: loop {
+            let records = self.store.list(query.clone()).await.map_err(store_failed)?.records;
+            for record in records.iter().filter(|record| record.identity.id != task.id) {
+                if newest_first.len() >= limit || bytes >= self.limits.task_size.0 {
+                    break 'pages;
+                }
+                let Some(replay) = self.replay_unless_purged(record, true).await? else { continue };
+                bytes += replay.input_bytes + replay.output_bytes;
+                newest_first.extend(as_messages(replay.fold.into_task()).into_iter().rev());
+            }
+            let Some(last) = records.get(query.limit - 1) else { break };
+            query.after = Some(last.into());
+        }
+        Ok(newest_first.into_iter().take(limit).rev().collect())
+    }
+}
+
+/// A task's history, with its artifacts as the agent's answers to the last message of its caller.
+fn as_messages(mut task: Task) -> Vec<Message> {
+    let answers = mem::take(&mut task.artifacts).into_iter().map(|Artifact { artifact_id, parts, .. }| {
+        let mut message = Message::agent(joined_chunks(parts));
+        (message.message_id, message.task_id) = (artifact_id, Some(task.id.clone()));
+        message.context_id = Some(task.context_id.clone());
+        message
+    });
+    let asked = task.history.iter().rposition(|message| message.role == Role::User).map_or(0, |index| index + 1);
+    task.history.splice(asked..asked, answers);
+    task.history
+}
+
+fn joined_chunks(mut parts: Vec<Part>) -> Vec<Part> {
+    parts.dedup_by(|next, kept| match (&mut kept.content, &next.content) {
+        (Content::Text(text), Content::Text(chunk)) => {
+            text.push_str(chunk);
+            true
+        }
+        _ => false,
+    });
+    parts
+}

@@ -1,0 +1,83 @@
+//! Reading one task.
+
+use std::sync::{Arc, OnceLock};
+
+use fondaco_protocol::{Error, GetTaskRequest, Json, Micros, Task};
+use fondaco_store::{Scope, TaskId};
+use quick_cache::{Weighter, sync::Cache};
+
+use super::{Caller, Engine, history_length, replay::Replay, task_id};
+
+const CACHE_BYTES: u64 = 16 << 20;
+
+/// A task as it was read.
+pub(crate) struct Snapshot {
+    task: Task,
+    json: OnceLock<Json>,
+}
+
+impl Snapshot {
+    fn new(task: Task) -> Arc<Self> {
+        Arc::new(Self { task, json: OnceLock::new() })
+    }
+
+    /// Its A2A 1.0 JSON, which is made once however many callers ask.
+    pub(crate) fn json(&self) -> &Json {
+        self.json.get_or_init(|| Json::of(&self.task).expect("a task is JSON"))
+    }
+}
+
+/// Tasks that were read lately and can never change again.
+pub(super) struct FinishedTasks(Cache<TaskId, Finished, ByWeight>);
+
+#[derive(Clone)]
+struct Finished {
+    scope: Arc<Scope>,
+    snapshot: Arc<Snapshot>,
+    updated: Micros,
+    weight: u64,
+}
+
+#[derive(Clone)]
+struct ByWeight;
+
+impl Weighter<TaskId, Finished> for ByWeight {
+    fn weight(&self, _: &TaskId, finished: &Finished) -> u64 {
+        // The task and its JSON, with room to spare for escapes.
+        3 * finished.weight
+    }
+}
+
+impl FinishedTasks {
+    pub(super) fn new() -> Self {
+        Self(Cache::with_weighter(4096, CACHE_BYTES, ByWeight))
+    }
+}
+
+impl Engine {
+    /// `GetTask`.
+    pub(crate) async fn get(&self, caller: &Caller<'_>, request: GetTaskRequest) -> Result<Arc<Snapshot>, Error> {
+        let (length, id) = (history_length(request.history_length, "historyLength")?, task_id(&request.id)?);
+        let kept_since = Micros::now().minus(self.retention.finished);
+        let snapshot = match self.finished.0.get(&id) {
+            Some(finished) if finished.scope == *caller.scope && finished.updated >= kept_since => finished.snapshot,
+            _ => Box::pin(self.get_from_store(caller.scope, id)).await?,
+        };
+        if snapshot.task.history.len() <= length {
+            return Ok(snapshot);
+        }
+        let mut task = Arc::try_unwrap(snapshot).map_or_else(|shared| shared.task.clone(), |snapshot| snapshot.task);
+        task.keep_history(length);
+        Ok(Snapshot::new(task))
+    }
+
+    async fn get_from_store(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Arc<Snapshot>, Error> {
+        let Replay { fold, head, input_bytes, output_bytes, .. } = self.replay_latest(scope, id).await?;
+        let (snapshot, weight) = (Snapshot::new(fold.into_task()), input_bytes + output_bytes);
+        if head.state.is_final() {
+            let finished = Finished { scope: scope.clone(), snapshot: snapshot.clone(), updated: head.updated, weight };
+            self.finished.0.insert(id, finished);
+        }
+        Ok(snapshot)
+    }
+}
