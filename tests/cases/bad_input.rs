@@ -56,6 +56,7 @@ async fn each_bad_request_gets_its_error() {
         (send("parts", json!([])), -32602, "message.parts"),
         (send("parts", json!("x".repeat(1 << 20))), -32602, "message.parts"),
         (send("parts", json!([{"text": "a"}, {"text": 5}])), -32602, "message.parts[1].text"),
+        (send("parts", vec![json!({"text": ""}); 10_001].into()), -32602, "1 to 10000 parts"),
         (send("parts", json!([{}])), -32602, "exactly one of"),
         (send("parts", json!([{"text": "a", "url": "b"}])), -32602, "exactly one of"),
         (send("parts", json!([{"raw": "***"}])), -32602, "message.parts[0].raw: expected base64"),

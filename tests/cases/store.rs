@@ -240,3 +240,55 @@ async fn only_the_active_tasks_of_a_closed_server_are_orphans(place: Place) {
     assert_eq!(commit(second, write(second, orphan, After::Seq(1), Working, now)).await, Outcome::Applied);
     assert_eq!(second.orphans(10).await.unwrap(), []);
 }
+
+/// These bytes are format 1. Stores that people have hold them, so they must read the same for ever.
+#[tokio::test]
+async fn the_stored_form_of_every_event_stays_as_it_is() {
+    use fondaco::protocol::{Message, TurnRequest};
+    use serde_json::{from_value, json};
+
+    let parts = json!([
+        {"text": "é", "metadata": {"p": 1}}, {"raw": "/wA=", "filename": "f", "mediaType": "a/b"}, {"url": "u"}, {"data": [2]}
+    ]);
+    let message = |role: u8| -> Message {
+        let fields = json!({
+            "messageId": "m", "contextId": "c", "taskId": "t", "role": role, "parts": parts,
+            "metadata": {"k": null}, "extensions": ["e"], "referenceTaskIds": ["r"]
+        });
+        from_value(fields).unwrap()
+    };
+    let artifact = json!({"artifactId": "a", "name": "n", "description": "d", "parts": parts, "metadata": {"k": 3}, "extensions": ["e"]});
+    let (at, metadata, accepted_output_modes) = (Micros(300), message(1).metadata, vec!["x/y".into()]);
+    let events = [
+        Event::Received(Box::new(TurnRequest { at, message: message(1), metadata, accepted_output_modes })),
+        Event::Status { at, state: AuthRequired, message: Some(Box::new(message(2))), saved: Some(json!(null).into()) },
+        Event::Output { artifact: from_value(artifact).unwrap(), append: true, last: false },
+        Event::Replied { at, message: Box::new(message(2)) },
+        Event::Restarted { at },
+    ];
+    let place = Place::sqlite();
+    let (store, task) = (&*open(&place).await, task(&scope("t", "o"), at));
+    let mut write = Write { events: Segment::default(), ..write(store, &task, After::Nothing, Completed, at) };
+    for event in &events {
+        write.events.push(event);
+    }
+    commit(store, write).await;
+
+    let file = rusqlite::Connection::open(&place.store).unwrap();
+    let stored: String = file.query_one("SELECT hex(opening) FROM tasks", [], |row| row.get(0)).unwrap();
+    let parts = "040002C3A900000101700131\
+                 0102FF000101660103612F6200\
+                 020175000000\
+                 03035B325D000000";
+    let message = |from_agent: &str| format!("016D010163010174{from_agent}{parts}01016B046E756C6C010165010172");
+    let expected = [
+        format!("00D804{}01016B046E756C6C0103782F79", message("00")),
+        format!("01D8040801{}01046E756C6C", message("01")),
+        format!("02016101016E010164{parts}01016B01330101650100"),
+        format!("03D804{}", message("01")),
+        "04D804".into(),
+    ];
+    assert_eq!(stored, expected.concat());
+    let opening = store.load(&task.scope, task.id).await.unwrap().unwrap().opening;
+    assert_eq!(opening.entries(5, true).map(|entry| entry.unwrap().event).collect::<Vec<_>>(), events);
+}

@@ -17,6 +17,8 @@ use super::{
 use crate::Skill;
 
 const LONGEST_ID: usize = 256;
+/// An empty part takes ten times more memory than JSON, so the size of a request is not bound enough.
+const MOST_PARTS: usize = 10_000;
 
 impl Engine {
     /// Starts the turn that a message asks for, or finds the one that it already started. The turn is then durable.
@@ -155,8 +157,8 @@ fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
     if message.role != Role::User {
         return Err(Error::invalid("message.role", "must be ROLE_USER"));
     }
-    if message.parts.is_empty() {
-        return Err(Error::invalid("message.parts", "needs at least one part"));
+    if !(1..=MOST_PARTS).contains(&message.parts.len()) {
+        return Err(Error::invalid("message.parts", format!("needs 1 to {MOST_PARTS} parts")));
     }
     if let Some(context) = &message.context_id {
         check_id("message.contextId", context)?;

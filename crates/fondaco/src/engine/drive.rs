@@ -41,9 +41,7 @@ impl Engine {
             replay.seq += 1;
             run.note(&self.committer, event);
         }
-        let message = replay.fold.task().history.last().into_iter();
-        let held = message.flat_map(|message| &message.parts).map(|part| part.content.as_bytes().len()).sum();
-        run.hold([slot, self.input_memory.take(held)?]);
+        run.hold([slot, self.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?]);
 
         let place = skill.places.clone().map(|places| places.try_acquire_owned()).transpose();
         if place.is_ok() {

@@ -170,6 +170,10 @@ impl Run {
         self.state.lock().shares = Some(shares);
     }
 
+    pub(super) fn uncommitted_weight(&self) -> usize {
+        self.state.lock().encoded.weight()
+    }
+
     /// Has the agent stopped when the run ends.
     pub(super) fn attach(&self, agent: AbortHandle) {
         let mut state = self.state.lock();
