@@ -16,6 +16,7 @@ on_each_store!(
 );
 
 const CONFIG: &str = r#"
+limits.lease = "2s"
 [agents.a.skills.echo]
 command = ["cat"]
 [agents.a.skills.drip]

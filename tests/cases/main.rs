@@ -3,10 +3,14 @@
 /// Makes a test of each function for each store.
 macro_rules! on_each_store {
     ($($case:ident),* $(,)?) => {
-        mod sqlite {$(
+        on_each_store!(sqlite: $($case),*);
+        on_each_store!(postgres: $($case),*);
+    };
+    ($store:ident: $($case:ident),*) => {
+        mod $store {$(
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn $case() {
-                super::$case(fondaco_tests::Place::sqlite()).await;
+                super::$case(fondaco_tests::Place::$store()).await;
             }
         )*}
     };
@@ -14,13 +18,18 @@ macro_rules! on_each_store {
 
 mod bad_input;
 mod card;
+mod chaos;
 mod command;
 mod config;
+mod copying;
 mod crashes;
 mod duplicates;
 mod endurance;
 mod examples;
 mod listing;
+mod outages;
+mod postgres_database;
+mod replicas;
 mod sqlite_file;
 mod store;
 mod streams;

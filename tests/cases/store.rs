@@ -18,7 +18,13 @@ on_each_store!(
 );
 
 pub(crate) async fn open(place: &Place) -> Arc<dyn Store> {
-    place.store.parse::<Location>().unwrap().open(Access::Server).await.unwrap()
+    place
+        .store
+        .parse::<Location>()
+        .unwrap()
+        .open(Access::Server { lease: std::time::Duration::from_secs(60) })
+        .await
+        .unwrap()
 }
 
 pub(crate) fn scope(tenant: &str, owner: &str) -> Arc<Scope> {
@@ -34,7 +40,7 @@ pub(crate) fn write(store: &dyn Store, task: &Arc<Identity>, after: After, state
     let mut events = Segment::default();
     events.push(&Event::Status { at, state, message: None, saved: None });
     let head = Head { state, replied: false, updated: at };
-    Write { task: task.clone(), after, events, head, claim: None, lease: store.lease() }
+    Write { task: task.clone(), after, events, head, claim: None, lease: store.lease(), stamp: rand::random() }
 }
 
 pub(crate) async fn commit(store: &dyn Store, write: Write) -> Outcome {
@@ -57,6 +63,7 @@ async fn a_write_applies_only_where_its_condition_holds(place: Place) {
         assert_eq!(commit(store, write(store, &task, after, state, now)).await, outcome, "{after:?} {state:?}");
     }
     let record = store.load(&task.scope, task.id).await.unwrap().unwrap();
+    assert_eq!(store.lengths(vec![TaskId::new(now), task.id]).await.unwrap(), [0, 3]);
     assert_eq!((&record.identity, record.head.state, record.seq), (&*task, Canceled, 3));
     let states = record.opening.entries(3, true).map(|entry| entry.unwrap().event.transition().unwrap().0);
     assert_eq!(states.collect::<Vec<_>>(), [Working, InputRequired, Canceled]);
@@ -101,7 +108,7 @@ async fn a_claim_has_one_holder_until_it_expires(place: Place) {
         assert_eq!(store.claimant(u64::MAX).await.unwrap(), Some(holder));
         assert_eq!((store.claimant(2).await.unwrap(), store.claimant(3).await.unwrap()), (None, None));
         let late = claiming(&*store, u64::MAX, i64::MAX);
-        assert!(!store.reserve(late.claim.unwrap(), late.task.id));
+        assert!(!store.reserve(late.claim, late.task.id));
         assert_eq!(commit(&*store, late).await, Outcome::Duplicate(holder));
         assert_eq!(commit(&*store, claiming(&*store, 2, 1)).await, Outcome::Applied);
         store.close().await;

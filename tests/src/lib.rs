@@ -2,7 +2,9 @@
 
 mod client;
 mod place;
+mod postgres;
 mod process;
+mod proxy;
 mod scripted;
 mod stream;
 
@@ -10,7 +12,9 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Refusal, message, reply_to, state, status_text, text, with};
 pub use place::Place;
+pub use postgres::Cluster;
 pub use process::{Process, binary};
+pub use proxy::Proxy;
 pub use scripted::{counted, scripted};
 pub use stream::{Stream, rebuild};
 

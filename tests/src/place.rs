@@ -1,12 +1,12 @@
 //! A test's own folder and store.
 
-use std::process::Command;
+use std::{process::Command, sync::LazyLock};
 
 use fondaco::{Server, testing::TestServer};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Client, Process, binary, scripted};
+use crate::{Client, Cluster, Process, binary, scripted};
 
 /// A folder and a store that last as long as one test.
 pub struct Place {
@@ -20,6 +20,17 @@ impl Place {
     pub fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self { store: folder.path().join("fondaco.db").to_str().unwrap().into(), folder }
+    }
+
+    /// With a database of its own, in a cluster that tests share.
+    pub fn postgres() -> Self {
+        static SHARED: LazyLock<Cluster> = LazyLock::new(Cluster::new);
+        Self::at(SHARED.new_database())
+    }
+
+    /// With this store.
+    pub fn at(store: String) -> Self {
+        Self { store, ..Self::sqlite() }
     }
 
     /// The path of a file in the folder.
@@ -46,8 +57,12 @@ impl Place {
         (server, client)
     }
 
-    /// The scripted agent, in a process of its own.
+    /// The scripted agent, in a process of its own. Unless the settings say otherwise, its lease is short.
     pub fn spawn(&self, settings: &Value) -> Process {
+        let mut settings = settings.clone();
+        if settings["limits"]["lease"].is_null() {
+            settings["limits"]["lease"] = "2s".into();
+        }
         Process::serve(self.command("scripted_agent").args(["127.0.0.1:0", &self.store, &settings.to_string()]))
     }
 

@@ -41,6 +41,14 @@ async fn play(turn: &Turn) -> Result<Option<Reply>> {
                     }
                 }
             }
+            // `tagged CHUNKS MILLISECONDS` writes chunks that show which run of the function they are from.
+            "tagged" => {
+                let run: u32 = rand::random();
+                for number in 0..numbers[0] {
+                    turn.write(format!("{run} {number}/{},", numbers[0])).await?;
+                    sleep(Duration::from_millis(numbers[1])).await;
+                }
+            }
             "flood" => {
                 for _ in 0..numbers[0] {
                     turn.write("x".repeat(numbers[1] as usize)).await?;

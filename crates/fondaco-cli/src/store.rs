@@ -1,13 +1,14 @@
 //! `fondaco store`.
 
-use std::io::Write;
+use std::{io::Write, path::Path, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, ensure};
 use bytesize::ByteSize;
-use fondaco_store::{Access, Location, Summary};
+use fondaco::Limits;
+use fondaco_store::{Access, Location, Store, Summary};
 use serde_json::{Map, json};
 
-use crate::config::{Secrets, Sources};
+use crate::config::{Secrets, Sources, locate_store};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
@@ -19,15 +20,49 @@ pub(crate) enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Copy a store, as it is at one moment, into an empty one: to take a backup, or to move to PostgreSQL
+    Copy {
+        /// A file or a postgres:// URL, or env:NAME for a variable that holds one
+        from: String,
+        /// The same, for a store that is new or empty
+        to: String,
+    },
 }
 
 pub(crate) async fn run(action: Action) -> Result<()> {
-    let Action::Info { sources, json } = action;
-    let location: Location = sources.store(&sources.read_config_if_any()?, &mut Secrets::default())?.parse()?;
-    let store = location.open(Access::Operator).await.with_context(|| format!("cannot open the store {location}"))?;
+    let (location, json) = match action {
+        Action::Info { sources, json } => {
+            (sources.store(&sources.read_config_if_any()?, &mut Secrets::default())?.parse()?, json)
+        }
+        Action::Copy { from, to } => {
+            let to = locate(&to)?;
+            copy(&locate(&from)?, &to).await?;
+            (to, false)
+        }
+    };
+    let store = open(&location, Access::Operator).await?;
     let summary = store.summary().await;
     store.close().await;
     Ok(std::io::stdout().write_all(describe(&location, &summary?, json).as_bytes())?)
+}
+
+fn locate(named: &str) -> Result<Location> {
+    let location = locate_store(named, Path::new(""), &mut Secrets::default()).map_err(Error::msg)?.parse()?;
+    ensure!(location != Location::Memory, "a store in memory cannot be copied from or to");
+    Ok(location)
+}
+
+async fn open(location: &Location, access: Access) -> Result<Arc<dyn Store>> {
+    location.open(access).await.with_context(|| format!("cannot open the store {location}"))
+}
+
+async fn copy(from: &Location, to: &Location) -> Result<()> {
+    let source = open(from, Access::Operator).await?;
+    // As a server, so that it is created, and so that no other can be using it.
+    let destination = open(to, Access::Server { lease: Limits::default().lease }).await?;
+    let copied = fondaco_store::copy(&*source, &*destination).await;
+    tokio::join!(source.close(), destination.close());
+    copied.with_context(|| format!("nothing was copied from {from} to {to}"))
 }
 
 fn describe(location: &Location, summary: &Summary, as_json: bool) -> String {

@@ -10,7 +10,7 @@ pub enum StoreError {
     /// An operator asked for a store that is not there.
     #[error("there is no store here yet")]
     Missing,
-    /// Another server has the file.
+    /// Another server has the store, and it cannot be shared.
     #[error("another server is using this store; stop it, or give this one a store of its own")]
     InUse,
     /// The database is some other program's.
@@ -36,6 +36,12 @@ pub enum StoreError {
     /// The database failed, and nothing was written.
     #[error(transparent)]
     Database(Box<dyn std::error::Error + Send + Sync>),
+    /// The database's answer was lost, so a write may have been applied.
+    #[error("{0}")]
+    Unsure(String),
+    /// A copy would mix with what is there.
+    #[error("the destination already holds tasks")]
+    NotEmpty,
 }
 
 impl From<rusqlite::Error> for StoreError {

@@ -1,7 +1,11 @@
 //! Durable storage for tasks. A store keeps logs and applies conditional writes; it decides nothing.
 
+mod copy;
 mod error;
 mod id;
+mod location;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod query;
 mod record;
 mod segment;
@@ -9,14 +13,19 @@ mod sqlite;
 mod stored;
 mod write;
 
-use std::{fmt, path::PathBuf, str::FromStr, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use fondaco_protocol::Micros;
+use tokio::sync::mpsc::{Receiver, Sender};
 
+pub use copy::{Item, copy};
 pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
-pub use query::{Cursor, Page, Query, Span, Summary};
+pub use location::{Access, Location};
+#[cfg(feature = "postgres")]
+pub use postgres::Address;
+pub use query::{Cursor, News, Page, Query, Span, Summary};
 pub use record::{Head, Identity, Record, Scope};
 pub use segment::{Entry, Segment};
 pub use write::{After, Claim, Lease, Outcome, Write};
@@ -30,11 +39,16 @@ pub trait Store: Send + Sync {
     /// What this server holds its running turns under.
     fn lease(&self) -> Lease;
 
-    /// Sets `claim` aside for `task` if it is certain, without I/O, that nobody has it. The write must follow.
-    /// Otherwise only the outcome of the write tells.
-    fn reserve(&self, claim: Claim, task: TaskId) -> bool;
+    /// Whether the store was there when it was last tried.
+    fn is_reachable(&self) -> bool;
+
+    /// Whether a write that creates `task` is certain, without I/O, to get its claim, which is then set aside for it.
+    /// The write must follow. Otherwise only its outcome tells.
+    fn reserve(&self, claim: Option<Claim>, task: TaskId) -> bool;
 
     /// Applies each write whose condition holds, all in one durable transaction. No two may be for one task.
+    ///
+    /// After [`StoreError::Unsure`], give the same writes again: none is applied twice.
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>>;
 
     /// The task that holds the unexpired claim with this fingerprint.
@@ -50,70 +64,28 @@ pub trait Store: Send + Sync {
     /// A page of tasks, the most recently updated first.
     async fn list(&self, query: Query) -> Result<Page>;
 
+    /// Waits for a reason to think that another server has changed tasks.
+    async fn news(&self) -> News;
+
+    /// How many events each of these tasks has, or 0 if it is gone.
+    async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>>;
+
     /// Queued and running tasks whose server is gone.
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>>;
 
     /// Deletes expired claims, and some of the tasks that finished or paused before these times. Returns those tasks.
+    /// Of servers that share a store, only one does this.
     async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;
 
+    /// Sends all that the store holds at one moment.
+    async fn export(&self, items: Sender<Item>) -> Result<()>;
+
+    /// Takes in an export, if the store is empty. Open the store again before serving it.
+    async fn import(&self, items: Receiver<Item>) -> Result<()>;
+
     /// Lets go of the store, so that another server can have it or its tasks at once.
     async fn close(&self);
-}
-
-/// Where a store is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Location {
-    /// SQLite in memory. Nothing outlives the process.
-    Memory,
-    /// An SQLite file.
-    File(PathBuf),
-}
-
-/// Who opens a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// A server, which runs tasks. The store is created if it is missing.
-    Server,
-    /// An operator's command, which works beside a server or without one.
-    Operator,
-}
-
-impl Location {
-    /// Opens the store and brings its format up to date.
-    pub async fn open(&self, access: Access) -> Result<Arc<dyn Store>> {
-        match self {
-            Self::Memory => Ok(Arc::new(sqlite::Sqlite::in_memory()?)),
-            Self::File(path) => {
-                let path = path.clone();
-                let opened = tokio::task::spawn_blocking(move || sqlite::Sqlite::open(&path, access)).await;
-                Ok(Arc::new(opened.map_err(|_| StoreError::Closed)??))
-            }
-        }
-    }
-}
-
-impl FromStr for Location {
-    type Err = StoreError;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text.split_once("://") {
-            Some((scheme, _)) => Err(StoreError::Location(format!("there is no {scheme}:// store"))),
-            None if text.is_empty() => Err(StoreError::Location("the store's path is empty".into())),
-            None if text == "memory" => Ok(Self::Memory),
-            None => Ok(Self::File(text.into())),
-        }
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Memory => f.write_str("memory"),
-            Self::File(path) => path.display().fmt(f),
-        }
-    }
 }

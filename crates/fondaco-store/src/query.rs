@@ -6,7 +6,7 @@ use fondaco_protocol::{Micros, TaskState};
 use uuid::Uuid;
 
 use crate::{
-    Record, Scope, TaskId,
+    Head, Record, Scope, TaskId,
     record::{REPLIED, stage_of},
 };
 
@@ -82,6 +82,15 @@ pub struct Span {
     pub with_outputs: bool,
 }
 
+/// What other servers may have done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    /// Changed these tasks.
+    Changed(Vec<TaskId>),
+    /// Anything. This comes at intervals, so that no change goes unseen.
+    Anything,
+}
+
 /// What a store holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
@@ -91,4 +100,14 @@ pub struct Summary {
     pub bytes: u64,
     /// How many tasks are in each state. Direct replies count as completed.
     pub tasks: BTreeMap<TaskState, u64>,
+}
+
+impl Summary {
+    pub(crate) fn new(format: u32, bytes: u64, by_stage: impl IntoIterator<Item = (i16, u64)>) -> Self {
+        let mut tasks = BTreeMap::new();
+        for (stage, count) in by_stage {
+            *tasks.entry(Head::at_stage(stage, 0).state).or_default() += count;
+        }
+        Self { format, bytes, tasks }
+    }
 }

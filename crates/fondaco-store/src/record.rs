@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fondaco_protocol::{Micros, TaskState};
 use uuid::Uuid;
 
-use crate::{Segment, TaskId, id::millis_of};
+use crate::{Lease, Segment, TaskId, id::millis_of};
 
 /// Whose a task is. Nothing can be read or listed from outside its scope.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -83,6 +83,10 @@ impl Head {
         if self.replied { REPLIED } else { stage_of(self.state) }
     }
 
+    pub(crate) fn holder(&self, writer: Lease) -> Option<i64> {
+        self.state.is_active().then_some(writer.0)
+    }
+
     pub(crate) fn at_stage(stage: i16, updated: i64) -> Self {
         let state = STAGES.get((stage as usize).wrapping_sub(1)).copied().unwrap_or(TaskState::Completed);
         Self { state, replied: stage == REPLIED, updated: Micros(updated) }
@@ -104,3 +108,6 @@ pub struct Record {
 
 /// A log stays in its task's row up to this size, since every later write to the row copies it.
 pub(crate) const OPENING_BYTES: usize = 4000;
+
+pub(crate) const RECORD_COLUMNS: &str =
+    "id, agent, tenant, owner, skill, context, stage, updated, seq, opening_count, opening";

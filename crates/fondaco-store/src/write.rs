@@ -21,12 +21,8 @@ pub struct Write {
     pub claim: Option<Claim>,
     /// What the writer holds.
     pub lease: Lease,
-}
-
-impl Write {
-    pub(crate) fn holder(&self) -> Option<i64> {
-        self.head.state.is_active().then_some(self.lease.0)
-    }
+    /// A random number, by which a store knows the write if it is given again.
+    pub stamp: i64,
 }
 
 /// The condition of a [`Write`].
@@ -49,6 +45,8 @@ pub enum Outcome {
     Conflict,
     /// This task has its claim.
     Duplicate(TaskId),
+    /// Its lease has been revoked.
+    Fenced,
 }
 
 /// The right to be the only message with a fingerprint, for a time.
@@ -63,6 +61,15 @@ pub struct Claim {
 /// Names one life of one server. Tasks that are active under any other lease than a live one are orphans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease(pub(crate) i64);
+
+impl Lease {
+    /// No server ever holds this one.
+    pub(crate) const NOBODY: Self = Self(0);
+
+    pub(crate) fn fresh() -> Self {
+        Self(rand::random_range(1..i64::MAX))
+    }
+}
 
 /// Changes to the number of tasks that each known owner has at each stage, which is kept so that lists need not count.
 #[derive(Default)]

@@ -82,7 +82,7 @@ impl Server {
         self
     }
 
-    /// Where tasks are kept: a file's path, or `memory`. By default `fondaco.db`.
+    /// Where tasks are kept: a file's path, a `postgres://` URL, or `memory`. By default `fondaco.db`.
     pub fn store(mut self, location: impl Into<String>) -> Self {
         self.store = Some(location.into());
         self
@@ -186,7 +186,7 @@ impl Server {
             return Err(wrong("there is no agent to serve".into()));
         }
         let location: Location = store.as_deref().unwrap_or("fondaco.db").parse().map_err(|e| wrong(format!("{e}")))?;
-        let store = location.open(Access::Server).await;
+        let store = location.open(Access::Server { lease: limits.lease }).await;
         let store = store.map_err(|cause| StartError::Store { location: location.to_string(), cause })?;
 
         let engine = Arc::new(Engine::new(store, agents, callers.unwrap_or(Callers::Anonymous), limits, retention));

@@ -33,6 +33,9 @@ pub struct Limits {
     /// How long a shutdown waits for running turns. 20 s.
     #[serde(with = "humantime_serde")]
     pub shutdown_grace: Duration,
+    /// How long a server on PostgreSQL may go unheard before the others take over its tasks. 10 s.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
 }
 
 impl Default for Limits {
@@ -48,6 +51,7 @@ impl Default for Limits {
             read_timeout: Duration::from_secs(10),
             keep_alive: Duration::from_secs(15),
             shutdown_grace: Duration::from_secs(20),
+            lease: Duration::from_secs(10),
         }
     }
 }
@@ -58,6 +62,8 @@ impl Limits {
         const POSITIVE: &str = "must be above zero";
         // One event can fill a task, and a database value holds under a gigabyte.
         const STORABLE: &str = "must be above zero and at most 512 MiB";
+        const SANE: &str = "must be above zero and at most a day";
+        let is_sane = |time: Duration| !time.is_zero() && time <= Duration::from_hours(24);
         let storable = |size: ByteSize| size.0 > 0 && size <= ByteSize::mib(512);
         [
             ("request_size", storable(self.request_size), STORABLE),
@@ -67,8 +73,9 @@ impl Limits {
             ("running_tasks", self.running_tasks > 0, POSITIVE),
             ("streams", self.streams > 0, POSITIVE),
             ("connections", self.connections > 0, POSITIVE),
-            ("read_timeout", !self.read_timeout.is_zero(), POSITIVE),
-            ("keep_alive", !self.keep_alive.is_zero(), POSITIVE),
+            ("read_timeout", is_sane(self.read_timeout), SANE),
+            ("keep_alive", is_sane(self.keep_alive), SANE),
+            ("lease", is_sane(self.lease) && self.lease >= Duration::from_secs(1), "must be from a second to a day"),
         ]
         .into_iter()
         .find_map(|(name, sound, rule)| (!sound).then_some((name, rule)))

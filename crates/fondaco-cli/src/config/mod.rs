@@ -29,7 +29,7 @@ pub(crate) struct Sources {
     /// The configuration file [default: fondaco.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where tasks are kept: a file, or "memory" [default: fondaco.db]
+    /// Where tasks are kept: a file, a postgres:// URL, or "memory" [default: fondaco.db]
     #[arg(long, value_name = "PATH|URL")]
     store: Option<String>,
 }

@@ -60,6 +60,22 @@ impl Claims {
         Ok(Self(Mutex::new(index)))
     }
 
+    /// Visits the claims that expire after `now`.
+    pub(super) fn each_after(
+        connection: &Connection,
+        now: Micros,
+        mut visit: impl FnMut(Claim, TaskId) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement =
+            connection.prepare("SELECT claims FROM claim_runs UNION ALL SELECT claims FROM recent_claims")?;
+        for claims in statement.query_map([], |row| row.get::<_, Vec<u8>>(0))? {
+            for (fingerprint, Holder { task, expires }) in decode(&claims?).filter(|(_, holder)| holder.expires > now) {
+                visit(Claim { fingerprint, expires }, task)?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn reserve(&self, claim: Claim, task: TaskId) -> bool {
         let mut index = self.0.lock();
         let free = !index.recent.contains_key(&claim.fingerprint) && index.runs_to_search(claim.fingerprint).is_empty();

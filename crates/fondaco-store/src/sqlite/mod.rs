@@ -5,6 +5,7 @@ mod claims;
 mod format;
 mod reads;
 mod threads;
+mod transfer;
 mod writes;
 
 use std::{
@@ -22,11 +23,12 @@ use async_trait::async_trait;
 use fondaco_protocol::Micros;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
+use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{claims::Claims, threads::Threads};
 use crate::{
-    Access, Claim, Lease, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store, StoreError, Summary,
-    TaskId, Write,
+    Access, Claim, Item, Lease, News, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store, StoreError,
+    Summary, TaskId, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -104,19 +106,19 @@ impl Drop for Held {
 impl Sqlite {
     pub(crate) fn open(path: &Path, access: Access) -> Result<Self> {
         match access {
-            Access::Server => format::create_private(path)?,
+            Access::Server { .. } => format::create_private(path)?,
             Access::Operator if !path.try_exists()? => return Err(StoreError::Missing),
             Access::Operator => {}
         }
         let outdated = (format::inspect(path)? as usize) < format::MIGRATIONS.len();
         let mut held = Held::default();
         // The format must not change under an older server.
-        held.lock = (access == Access::Server || outdated).then(|| format::lock(path)).transpose()?;
+        held.lock = (access != Access::Operator || outdated).then(|| format::lock(path)).transpose()?;
         let mut connection = connect(path)?;
         if outdated {
             format::migrate(&mut connection, format::MIGRATIONS)?;
         }
-        let claims = if access == Access::Server { Claims::load(&connection)? } else { Claims::default() };
+        let claims = if access != Access::Operator { Claims::load(&connection)? } else { Claims::default() };
         let writer = held.start("store-writer", vec![connection])?;
         checkpoint::schedule(&writer, held.start("store-checkpoint", vec![connect(path)?])?);
         let readers = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
@@ -134,7 +136,7 @@ impl Sqlite {
     }
 
     fn new(writer: Threads, readers: Threads, claims: Claims, held: Held) -> Self {
-        let (claims, lease) = (Arc::new(claims), Lease(rand::random()));
+        let (claims, lease) = (Arc::new(claims), Lease::fresh());
         Self { writer, readers, claims, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
     }
 }
@@ -145,8 +147,12 @@ impl Store for Sqlite {
         self.lease
     }
 
-    fn reserve(&self, claim: Claim, task: TaskId) -> bool {
-        self.claims.reserve(claim, task)
+    fn is_reachable(&self) -> bool {
+        true
+    }
+
+    fn reserve(&self, claim: Option<Claim>, task: TaskId) -> bool {
+        claim.is_none_or(|claim| self.claims.reserve(claim, task))
     }
 
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
@@ -173,6 +179,15 @@ impl Store for Sqlite {
         self.readers.run(move |connection| reads::list(connection, &query)).await
     }
 
+    async fn news(&self) -> News {
+        // There is no other server.
+        std::future::pending().await
+    }
+
+    async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>> {
+        self.readers.run(move |connection| ids.iter().map(|id| reads::length(connection, *id)).collect()).await
+    }
+
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
         if !self.orphans_remain.load(Ordering::Relaxed) {
             return Ok(Vec::new());
@@ -190,6 +205,14 @@ impl Store for Sqlite {
 
     async fn summary(&self) -> Result<Summary> {
         self.readers.run(|connection| reads::summary(connection)).await
+    }
+
+    async fn export(&self, items: Sender<Item>) -> Result<()> {
+        self.readers.run(move |connection| transfer::export(connection, &items)).await
+    }
+
+    async fn import(&self, items: Receiver<Item>) -> Result<()> {
+        self.writer.run(move |connection| transfer::import(connection, items)).await
     }
 
     async fn close(&self) {

@@ -3,24 +3,21 @@
 use std::sync::Arc;
 
 use fondaco_protocol::Micros;
-use rusqlite::{Connection, OptionalExtension, Row, Statement, ToSql, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, Statement, ToSql, params};
 
 use super::keys_of;
 use crate::{
-    Cursor, Head, Identity, Lease, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId, id::millis_of,
-    record::context_millis, segment::READ_BYTES,
+    Cursor, Head, Identity, Lease, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
+    id::millis_of,
+    record::{RECORD_COLUMNS, context_millis},
+    segment::READ_BYTES,
 };
 
-macro_rules! select_records {
-    ($condition:literal) => {
-        concat!(
-            "SELECT id, agent, tenant, owner, skill, context, stage, updated, seq, opening_count, opening FROM tasks ",
-            $condition
-        )
-    };
+fn select_records<'c>(connection: &'c Connection, condition: &str) -> rusqlite::Result<CachedStatement<'c>> {
+    connection.prepare_cached(&["SELECT ", RECORD_COLUMNS, " FROM tasks WHERE ", condition].concat())
 }
 
-fn record(row: &Row) -> rusqlite::Result<Record> {
+pub(super) fn record(row: &Row) -> rusqlite::Result<Record> {
     let (id, agent, tenant, owner, skill, context, stage, updated, seq, count, events) = row.try_into()?;
     Ok(Record {
         identity: Identity {
@@ -37,14 +34,19 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
 
 pub(super) fn load(connection: &Connection, scope: &Scope, id: TaskId) -> Result<Option<Record>> {
     let (first_key, last_key) = keys_of(millis_of(id.0));
-    let mut statement = connection.prepare_cached(select_records!("WHERE key BETWEEN ? AND ? AND id = ?"))?;
+    let mut statement = select_records(connection, "key BETWEEN ? AND ? AND id = ?")?;
     let found = statement.query_row(params![first_key, last_key, id.as_bytes()], record).optional()?;
     Ok(found.filter(|record| *record.identity.scope == *scope))
 }
 
+pub(super) fn length(connection: &Connection, id: TaskId) -> Result<u64> {
+    let (first_key, last_key) = keys_of(millis_of(id.0));
+    let mut statement = connection.prepare_cached("SELECT seq FROM tasks WHERE key BETWEEN ? AND ? AND id = ?")?;
+    Ok(statement.query_row(params![first_key, last_key, id.as_bytes()], |row| row.get(0)).optional()?.unwrap_or(0))
+}
+
 pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Result<Vec<Record>> {
-    let mut statement =
-        connection.prepare_cached(select_records!("WHERE stage < 5 AND stage < 3 AND holder <> ? LIMIT ?"))?;
+    let mut statement = select_records(connection, "stage < 5 AND stage < 3 AND holder <> ? LIMIT ?")?;
     Ok(statement.query_map(params![lease.0, limit], record)?.collect::<rusqlite::Result<_>>()?)
 }
 
@@ -133,7 +135,7 @@ pub(super) fn list(connection: &mut Connection, query: &Query) -> Result<Page> {
         }
     }
     found.sort_unstable();
-    let mut by_key = snapshot.prepare_cached(select_records!("WHERE key = ?"))?;
+    let mut by_key = select_records(&snapshot, "key = ?")?;
     let records = found.iter().rev().take(query.limit).map(|(_, key)| by_key.query_row([key], record));
     Ok(Page { records: records.collect::<rusqlite::Result<_>>()?, total })
 }
@@ -152,11 +154,7 @@ pub(super) fn summary(connection: &Connection) -> Result<Summary> {
     let sql =
         "SELECT user_version, page_count * page_size FROM pragma_user_version, pragma_page_count, pragma_page_size";
     let (format, bytes) = connection.query_one(sql, [], |row| row.try_into())?;
-    let mut summary = Summary { format, bytes, ..Summary::default() };
     let mut statement = connection.prepare("SELECT stage, count(*) FROM tasks GROUP BY stage")?;
-    for row in statement.query_map([], |row| <(i16, u64)>::try_from(row))? {
-        let (stage, count) = row?;
-        *summary.tasks.entry(Head::at_stage(stage, 0).state).or_default() += count;
-    }
-    Ok(summary)
+    let stages = statement.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<Vec<_>>>()?;
+    Ok(Summary::new(format, bytes, stages))
 }

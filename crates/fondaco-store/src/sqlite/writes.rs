@@ -10,7 +10,8 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{KEYS_PER_MILLISECOND, begin, claims::Claims, keys_of};
 use crate::{
-    After, Head, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of, record::OPENING_BYTES, write::Tally,
+    After, Head, Identity, Lease, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of, record::OPENING_BYTES,
+    write::Tally,
 };
 
 /// How many tasks one purge deletes, so that commits do not wait long behind it.
@@ -72,14 +73,14 @@ pub(super) fn purge(
 }
 
 /// The task tables, within one transaction.
-struct Tasks<'a> {
+pub(super) struct Tasks<'a> {
     connection: &'a Connection,
     insert: rusqlite::CachedStatement<'a>,
     tally: Tally,
 }
 
 impl<'a> Tasks<'a> {
-    fn new(connection: &'a Connection) -> Result<Self> {
+    pub(super) fn new(connection: &'a Connection) -> Result<Self> {
         let insert = connection.prepare_cached("INSERT OR IGNORE INTO tasks VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
         Ok(Self { connection, insert, tally: Tally::default() })
     }
@@ -92,11 +93,24 @@ impl<'a> Tasks<'a> {
     }
 
     fn create(&mut self, write: &Write) -> Result<()> {
+        let Write { task, head, events, lease, .. } = write;
+        if events.bytes.len() <= OPENING_BYTES {
+            return self.insert(task, *head, *lease, events.count, events);
+        }
+        self.insert(task, *head, *lease, events.count, &Segment::default())?;
+        self.add_segment(task.id, events.count, events)
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        task: &Identity,
+        head: Head,
+        lease: Lease,
+        seq: u64,
+        opening: &Segment,
+    ) -> Result<()> {
         static COUNTER: AtomicI64 = AtomicI64::new(0);
 
-        let Write { task, head, events, .. } = write;
-        let empty = Segment::default();
-        let opening = if events.bytes.len() <= OPENING_BYTES { events } else { &empty };
         // A key is taken only if the clock has gone back, and then the next one will do.
         while 0
             == self.insert.execute(params![
@@ -110,15 +124,12 @@ impl<'a> Tasks<'a> {
                 task.joined_its_context(),
                 head.stage(),
                 head.updated.0,
-                events.count,
-                write.holder(),
+                seq,
+                head.holder(lease),
                 opening.count,
                 opening.bytes,
             ])?
         {}
-        if opening.count == 0 {
-            self.add_segment(task.id, events.count, events)?;
-        }
         self.tally.add(&task.scope, head.stage(), 1);
         Ok(())
     }
@@ -154,22 +165,27 @@ impl<'a> Tasks<'a> {
             self.connection.prepare_cached("UPDATE tasks SET seq = ? WHERE key = ?")?.execute(params![new_seq, key])?;
         }
         // Chunks leave these alone, and so leave the indexes alone.
-        if (before, holder) != (*head, write.holder()) {
+        if (before, holder) != (*head, head.holder(write.lease)) {
             let sql = "UPDATE tasks SET stage = ?, updated = ?, holder = ? WHERE key = ?";
-            self.connection.prepare_cached(sql)?.execute(params![head.stage(), head.updated.0, write.holder(), key])?;
+            self.connection.prepare_cached(sql)?.execute(params![
+                head.stage(),
+                head.updated.0,
+                head.holder(write.lease),
+                key
+            ])?;
             self.tally.add(scope, stage, -1);
             self.tally.add(scope, head.stage(), 1);
         }
         Ok(Outcome::Applied)
     }
 
-    fn add_segment(&self, task: TaskId, last_seq: u64, segment: &Segment) -> Result<()> {
+    pub(super) fn add_segment(&self, task: TaskId, last_seq: u64, segment: &Segment) -> Result<()> {
         let mut insert = self.connection.prepare_cached("INSERT INTO segments VALUES (?, ?, ?, ?, ?)")?;
         insert.execute(params![task.as_bytes(), last_seq, segment.count, segment.has_story, segment.bytes])?;
         Ok(())
     }
 
-    fn finish(self) -> Result<()> {
+    pub(super) fn finish(self) -> Result<()> {
         for (scope, stage, change) in self.tally.changes() {
             let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET tasks = tasks + ?5";
             self.connection.prepare_cached(sql)?.execute(params![

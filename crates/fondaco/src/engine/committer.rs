@@ -45,23 +45,28 @@ impl Committer {
         Self { store, queue, queued, live, watchers, appended, failing, closed }
     }
 
-    /// Queues a run's first write. Says whether `claim`, if there is one, is already certain to be granted.
-    pub(super) fn submit(&self, run: Arc<Run>, claim: Option<Claim>) -> bool {
+    /// Queues the write that creates a task. Says whether it is already certain to get its claim, and likely to succeed.
+    pub(super) fn schedule_new(&self, run: Arc<Run>, claim: Option<Claim>) -> bool {
+        let id = run.task.id;
         // Under the lock, so that a duplicate is never committed ahead of the message that it repeats.
+        self.enqueue(run, || !self.is_failing() && self.store.reserve(claim, id))
+    }
+
+    pub(super) fn schedule(&self, run: Arc<Run>) {
+        self.enqueue(run, || true);
+    }
+
+    fn enqueue(&self, run: Arc<Run>, while_locked: impl FnOnce() -> bool) -> bool {
         let mut queue = self.queue.lock();
         if self.closed.load(Ordering::Relaxed) {
             run.cut(End::Abandoned);
             return false;
         }
-        let granted = claim.is_none_or(|claim| self.store.reserve(claim, run.task.id));
+        let answer = while_locked();
         queue.push_back(run);
         drop(queue);
         self.queued.notify_one();
-        granted
-    }
-
-    pub(super) fn schedule(&self, run: Arc<Run>) {
-        self.submit(run, None);
+        answer
     }
 
     pub(super) fn live_run(&self, id: TaskId) -> Option<Arc<Run>> {
@@ -168,6 +173,7 @@ impl Committer {
                     match outcome {
                         Outcome::Applied => self.publish(write, run, events),
                         Outcome::Conflict => self.cut(&run, End::Superseded),
+                        Outcome::Fenced => self.cut(&run, End::Abandoned),
                         Outcome::Duplicate(task) => run.cut(End::Duplicate(task)),
                     }
                 }
@@ -191,13 +197,13 @@ impl Committer {
         }
     }
 
-    /// Work that nobody has been promised is refused. The rest is kept, and its agents wait.
+    /// Work of which the store has nothing is refused. The rest is kept, and its agents wait.
     fn hold_back(&self, flights: impl Iterator<Item = Flight>, error: &StoreError) -> Vec<Flight> {
         if !self.failing.swap(true, Ordering::Relaxed) {
             tracing::error!(%error, "the store takes no writes, so new work is refused");
         }
         let keep = |(_, (run, _)): &Flight| {
-            if run.has_committed() {
+            if run.may_have_committed() || matches!(error, StoreError::Unsure(_)) {
                 run.stall()
             } else {
                 run.cut(End::Abandoned)

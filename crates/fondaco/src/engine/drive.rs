@@ -48,7 +48,10 @@ impl Engine {
             run.note(&self.committer, Event::status(TaskState::Working, None));
         }
         let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
-        let is_certain = self.committer.submit(run.clone(), claim.filter(|_| is_new)) && is_new;
+        let is_certain = is_new && self.committer.schedule_new(run.clone(), claim);
+        if !is_new {
+            self.committer.schedule(run.clone());
+        }
         let gate = match place {
             Ok(place) if is_certain => Gate::Open(place),
             Ok(place) => Gate::AfterCommit(place),

@@ -13,6 +13,7 @@ mod get;
 mod list;
 mod recovery;
 mod replay;
+mod replicas;
 mod run;
 mod updates;
 mod upkeep;
@@ -106,7 +107,7 @@ impl Engine {
         if self.has_reached(Phase::Draining) {
             return Err(shutting_down());
         }
-        if self.committer.is_failing() { Err(store_unavailable()) } else { Ok(()) }
+        if self.committer.is_failing() || !self.store.is_reachable() { Err(store_unavailable()) } else { Ok(()) }
     }
 
     fn skill_of(&self, task: &Identity) -> Option<&Arc<Skill>> {

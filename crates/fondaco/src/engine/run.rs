@@ -24,7 +24,7 @@ const TAIL_BYTES: usize = 32 << 10;
 
 pub(crate) struct Run {
     pub(crate) task: Arc<Identity>,
-    lease: Lease,
+    pub(super) lease: Lease,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -86,7 +86,7 @@ pub(crate) enum End {
     Superseded,
     /// Its message is one that this task already has.
     Duplicate(TaskId),
-    /// The store failed, or the server is stopping.
+    /// The store failed, or the server is stopping or has lost its lease.
     Abandoned,
 }
 
@@ -120,7 +120,7 @@ impl Run {
             encoded: Segment::default(),
             appended: seq,
             committed: seq,
-            // Until `Committer::submit`, so that the first events are committed together.
+            // Until its maker schedules it, so that the first events are committed together.
             scheduled: true,
             has_committed: false,
             stalled: false,
@@ -252,13 +252,21 @@ impl Run {
             head: state.head,
             claim: state.claim.take(),
             lease: self.lease,
+            stamp: rand::random(),
         };
         state.after = After::Seq(state.appended);
         Some((write, mem::take(&mut state.pending)))
     }
 
-    pub(super) fn has_committed(&self) -> bool {
-        self.state.lock().has_committed
+    /// Whether the store has, or after a lost answer may have, something from this run.
+    pub(super) fn may_have_committed(&self) -> bool {
+        let state = self.state.lock();
+        state.has_committed || state.stalled
+    }
+
+    /// Whether a log of this length has been deleted, or holds events that are not from this run.
+    pub(super) fn is_overtaken_at(&self, length: u64) -> bool {
+        matches!(self.state.lock().after, After::Seq(written) if length == 0 || length > written)
     }
 
     pub(super) fn has_ended(&self) -> bool {

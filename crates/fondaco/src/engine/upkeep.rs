@@ -19,20 +19,22 @@ const FLUSH_GRACE: Duration = Duration::from_secs(5);
 /// Owns the background work. Dropping it stops the engine as a crash would.
 pub(crate) struct Upkeep {
     engine: Arc<Engine>,
-    _committing: JoinSet<()>,
+    /// What running turns need, and so goes on through a drain.
+    _essentials: JoinSet<()>,
     chores: JoinSet<()>,
 }
 
 impl Upkeep {
     /// Starts the engine. The tasks that the last server left are dealt with before this returns.
     pub(crate) async fn start(engine: Arc<Engine>) -> Self {
-        let (mut committing, mut chores) = (JoinSet::new(), JoinSet::new());
+        let (mut essentials, mut chores) = (JoinSet::new(), JoinSet::new());
         let committer = engine.clone();
-        committing.spawn(async move { committer.committer.work().await });
+        essentials.spawn(async move { committer.committer.work().await });
+        essentials.spawn(engine.clone().keep_up_with_replicas());
         let _ = engine.adopt_orphans().await;
         chores.spawn(engine.clone().keep_adopting());
         chores.spawn(engine.clone().keep_purging());
-        Self { engine, _committing: committing, chores }
+        Self { engine, _essentials: essentials, chores }
     }
 
     /// Takes no new work, waits for running turns up to the grace period, and ends every stream.
@@ -59,7 +61,7 @@ impl Drop for Upkeep {
 impl Engine {
     async fn keep_adopting(self: Arc<Self>) {
         loop {
-            sleep(Duration::from_secs(1)).await;
+            sleep((self.limits.lease / 5).min(Duration::from_secs(1))).await;
             let _ = self.adopt_orphans().await;
         }
     }

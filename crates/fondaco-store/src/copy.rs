@@ -1,0 +1,34 @@
+//! From one store to another, of either kind.
+
+use tokio::sync::mpsc;
+
+use crate::{Claim, Record, Result, Segment, Store, StoreError, TaskId};
+
+/// A piece of a store. An export gives all tasks, then all segments, then all claims, then the end.
+#[derive(Debug)]
+pub enum Item {
+    /// A task.
+    Task(Record),
+    /// A segment of a task, with the number of its last event.
+    Segment(TaskId, u64, Segment),
+    /// A claim, and the task that holds it.
+    Claim(Claim, TaskId),
+    /// There is no more. An import that does not get this keeps nothing.
+    End,
+}
+
+/// Copies what `from` holds at one moment into `to`, which must be empty: all of it or none.
+pub async fn copy(from: &dyn Store, to: &dyn Store) -> Result<()> {
+    let (sender, receiver) = mpsc::channel(32);
+    // When one side fails, the other sees only that it has gone.
+    match tokio::join!(from.export(sender), to.import(receiver)) {
+        (Err(error), Err(StoreError::Closed)) => Err(error),
+        (_, imported) => imported,
+    }
+}
+
+impl From<mpsc::error::SendError<Item>> for StoreError {
+    fn from(_: mpsc::error::SendError<Item>) -> Self {
+        Self::Closed
+    }
+}

@@ -1,0 +1,66 @@
+CREATE SCHEMA IF NOT EXISTS fondaco;
+
+CREATE TABLE fondaco.format (version int4 NOT NULL);
+INSERT INTO fondaco.format VALUES (0);
+
+-- A server can write while its row is here. Once the row has expired, any other server may delete it.
+CREATE TABLE fondaco.leases (
+    id      int8        PRIMARY KEY,
+    taken   timestamptz NOT NULL,
+    expires timestamptz NOT NULL
+);
+
+-- The columns mean what they do on SQLite.
+CREATE TABLE fondaco.tasks (
+    id            uuid             PRIMARY KEY,
+    updated       int8             NOT NULL,
+    seq           int8             NOT NULL,
+    opening_count int8             NOT NULL,
+    -- That of the last write, by which a retry finds that it was already applied.
+    stamp         int8             NOT NULL,
+    holder        int8,
+    stage         int2             NOT NULL,
+    joined        bool             NOT NULL,
+    agent         text COLLATE "C" NOT NULL,
+    tenant        text COLLATE "C" NOT NULL,
+    owner         text COLLATE "C" NOT NULL,
+    skill         text COLLATE "C" NOT NULL,
+    context       text COLLATE "C" NOT NULL,
+    opening       bytea            NOT NULL
+) WITH (
+    toast_tuple_target = 8160,
+    -- Every task leaves dead rows, and the search for orphans walks their index entries until they are vacuumed.
+    autovacuum_vacuum_scale_factor = 0.01
+);
+CREATE INDEX tasks_open ON fondaco.tasks (stage, updated) WHERE stage < 5;
+CREATE INDEX tasks_by_context ON fondaco.tasks (context, owner, tenant, agent, updated, id) WHERE joined;
+CREATE INDEX tasks_by_owner ON fondaco.tasks (owner, tenant, agent, stage, updated, id) WHERE owner <> '';
+
+CREATE TABLE fondaco.segments (
+    task      uuid  NOT NULL,
+    last_seq  int8  NOT NULL,
+    count     int8  NOT NULL,
+    has_story bool  NOT NULL,
+    events    bytea NOT NULL,
+    PRIMARY KEY (task, last_seq)
+) WITH (toast_tuple_target = 8160);
+-- The default compression is several times slower than the disk.
+ALTER TABLE fondaco.segments ALTER events SET STORAGE EXTERNAL;
+
+-- A tally is the sum of its slots. Servers mostly have different slots, so they do not queue for one row.
+CREATE TABLE fondaco.tallies (
+    owner  text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    agent  text COLLATE "C" NOT NULL,
+    stage  int2             NOT NULL,
+    slot   int2             NOT NULL,
+    tasks  int8             NOT NULL,
+    PRIMARY KEY (owner, tenant, agent, stage, slot)
+) WITH (fillfactor = 50);
+
+CREATE TABLE fondaco.claims (
+    fingerprint int8 PRIMARY KEY,
+    expires     int8 NOT NULL,
+    task        uuid NOT NULL
+);
+CREATE INDEX claims_by_expiry ON fondaco.claims (expires);

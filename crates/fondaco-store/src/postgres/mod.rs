@@ -1,0 +1,144 @@
+//! The store that several servers share.
+
+mod address;
+mod format;
+mod hints;
+mod lease;
+mod pool;
+mod reads;
+mod tls;
+mod transfer;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use fondaco_protocol::Micros;
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc::{Receiver, Sender},
+    task::JoinSet,
+};
+use uuid::Uuid;
+
+pub use self::address::Address;
+use self::{hints::Hints, lease::Tenure, pool::Pool};
+use crate::{
+    Access, After, Claim, Item, Lease, News, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store,
+    Summary, TaskId, Write,
+};
+
+const READERS: usize = 8;
+
+/// The first and last id for tasks of this millisecond.
+fn ids_of(millis: i64) -> (Uuid, Uuid) {
+    let first = (millis as u128) << 80;
+    (Uuid::from_u128(first), Uuid::from_u128(first | ((1 << 80) - 1)))
+}
+
+pub(crate) struct Postgres {
+    /// Of its own, so that commits never wait behind reads.
+    writer: Pool,
+    readers: Pool,
+    tenure: Arc<Tenure>,
+    hints: Arc<Hints>,
+    background: Mutex<JoinSet<()>>,
+}
+
+impl Postgres {
+    pub(crate) async fn open(address: &Address, access: Access) -> Result<Self> {
+        let (config, tls) = (address.config.clone(), address.tls.connector()?);
+        let [writer, readers, renewer] = [1, READERS, 1].map(|connections| Pool::new(&config, &tls, connections));
+        format::prepare(writer.connection().await?, access).await?;
+        let period = if let Access::Server { lease } = access { lease } else { Duration::ZERO };
+        let (tenure, hints) = (Arc::new(Tenure::new(renewer, period)), Arc::new(Hints::new()));
+        let mut background = JoinSet::new();
+        if access != Access::Operator {
+            tenure.renew().await?;
+            let (tenure, hints) = (tenure.clone(), hints.clone());
+            background.spawn(async move { tenure.keep().await });
+            background.spawn(async move { hints.exchange(&config, &tls).await });
+        }
+        Ok(Self { writer, readers, tenure, hints, background: Mutex::new(background) })
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    fn lease(&self) -> Lease {
+        self.tenure.lease()
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.tenure.is_reachable()
+    }
+
+    fn reserve(&self, _claim: Option<Claim>, _task: TaskId) -> bool {
+        false
+    }
+
+    async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
+        let outcomes = writes::commit(&self.writer, &writes).await?;
+        // Nobody can be waiting on a task that is new.
+        self.hints.announce(writes.iter().filter(|write| write.after != After::Nothing).map(|write| write.task.id));
+        Ok(outcomes)
+    }
+
+    async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>> {
+        reads::claimant(&self.readers, fingerprint).await
+    }
+
+    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
+        reads::load(&self.readers, scope, id).await
+    }
+
+    async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>> {
+        reads::segments(&self.readers, span).await
+    }
+
+    async fn list(&self, query: Query) -> Result<Page> {
+        reads::list(&self.readers, &query).await
+    }
+
+    async fn news(&self) -> News {
+        self.hints.news().await
+    }
+
+    async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>> {
+        reads::lengths(&self.readers, &ids).await
+    }
+
+    async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
+        self.tenure.revoke_expired().await?;
+        reads::orphans(&self.readers, limit).await
+    }
+
+    async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
+        match self.tenure.is_oldest() {
+            true => writes::purge(&self.readers, finished_before, paused_before).await,
+            false => Ok(Vec::new()),
+        }
+    }
+
+    async fn summary(&self) -> Result<Summary> {
+        reads::summary(&self.readers).await
+    }
+
+    async fn export(&self, items: Sender<Item>) -> Result<()> {
+        transfer::export(self.readers.connection().await?, items).await
+    }
+
+    async fn import(&self, items: Receiver<Item>) -> Result<()> {
+        transfer::import(self.writer.connection().await?, self.lease(), items).await
+    }
+
+    async fn close(&self) {
+        let mut background = std::mem::take(&mut *self.background.lock());
+        if !background.is_empty() {
+            background.shutdown().await;
+            self.tenure.give_up().await;
+        }
+        self.writer.close();
+        self.readers.close();
+    }
+}

@@ -1,0 +1,21 @@
+WITH paused AS (
+    SELECT id FROM fondaco.tasks WHERE stage IN (3, 4) AND updated < $1 LIMIT $4 FOR UPDATE SKIP LOCKED
+),
+-- A task is older than its last update, so finished ones are found by their ids, with no index of their own.
+finished AS (
+    SELECT id FROM fondaco.tasks WHERE id <= $2 AND stage >= 5 AND updated < $3
+    ORDER BY id LIMIT $4 FOR UPDATE SKIP LOCKED
+),
+purged AS (
+    DELETE FROM fondaco.tasks WHERE id = ANY (ARRAY(SELECT id FROM paused UNION ALL SELECT id FROM finished))
+    RETURNING id, owner, tenant, agent, stage
+),
+emptied AS (
+    DELETE FROM fondaco.segments WHERE task = ANY (ARRAY(SELECT id FROM purged))
+),
+tallied AS (
+    INSERT INTO fondaco.tallies AS tally
+    SELECT owner, tenant, agent, stage, 16, -count(*) FROM purged WHERE owner <> '' GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
+    ON CONFLICT (owner, tenant, agent, stage, slot) DO UPDATE SET tasks = tally.tasks + excluded.tasks
+)
+SELECT id FROM purged

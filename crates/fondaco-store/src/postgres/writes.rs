@@ -1,0 +1,75 @@
+//! Changes to tasks.
+
+use std::time::Duration;
+
+use fondaco_protocol::Micros;
+
+use super::{
+    ids_of,
+    pool::{PATIENT, PROMPT, Pool},
+};
+use crate::{After, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
+
+/// How many tasks, or claims, one statement deletes.
+const PURGE_ROWS: i64 = 1000;
+const SLOWEST_BYTES_PER_SECOND: u64 = 2 << 20;
+
+pub(super) async fn commit(pool: &Pool, writes: &[Write]) -> Result<Vec<Outcome>> {
+    fn column<'a, T>(writes: &'a [Write], field: impl Fn(&'a Write) -> T) -> Vec<T> {
+        writes.iter().map(field).collect()
+    }
+
+    let bytes: u64 = writes.iter().map(|write| write.events.bytes.len() as u64).sum();
+    let after = |write: &Write| match write.after {
+        After::Nothing => Some(0),
+        After::Seq(seq) => Some(seq as i64),
+        After::AnyOpenState => None,
+    };
+    let rows = pool
+        .query(
+            PROMPT + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND),
+            include_str!("commit.sql"),
+            &[
+                &column(writes, |write| write.task.id.0),
+                &column(writes, |write| &write.task.scope.agent),
+                &column(writes, |write| &write.task.scope.tenant),
+                &column(writes, |write| &write.task.scope.owner),
+                &column(writes, |write| &*write.task.skill),
+                &column(writes, |write| &write.task.context),
+                &column(writes, |write| write.task.joined_its_context()),
+                &column(writes, after),
+                &column(writes, |write| write.events.count as i64),
+                &column(writes, |write| write.events.has_story),
+                &column(writes, |write| &write.events.bytes[..]),
+                &column(writes, |write| write.head.stage()),
+                &column(writes, |write| write.head.updated.0),
+                &column(writes, |write| write.lease.0),
+                &column(writes, |write| write.stamp),
+                &column(writes, |write| write.claim.map(|claim| claim.fingerprint as i64)),
+                &column(writes, |write| write.claim.map(|claim| claim.expires.0)),
+                &Micros::now().0,
+                &(OPENING_BYTES as i32),
+            ],
+        )
+        .await?;
+    let outcomes = rows.iter().map(|row| match (row.get(0), row.get(1)) {
+        (_, Some(holder)) => Outcome::Duplicate(TaskId(holder)),
+        ("due" | "repeated", _) => Outcome::Applied,
+        ("fenced", _) => Outcome::Fenced,
+        _ => Outcome::Conflict,
+    });
+    Ok(outcomes.collect())
+}
+
+pub(super) async fn purge(pool: &Pool, finished: Micros, paused: Micros) -> Result<Vec<TaskId>> {
+    const EXPIRE: &str = "
+        DELETE FROM fondaco.claims WHERE fingerprint = ANY (ARRAY(
+            SELECT fingerprint FROM fondaco.claims WHERE expires <= $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED
+        )) RETURNING true";
+
+    let now = Micros::now().0;
+    while pool.query(PATIENT, EXPIRE, &[&now, &PURGE_ROWS]).await?.len() as i64 == PURGE_ROWS {}
+    let last_id = ids_of(finished.0 / 1000).1;
+    let rows = pool.query(PATIENT, include_str!("purge.sql"), &[&paused.0, &last_id, &finished.0, &PURGE_ROWS]).await?;
+    Ok(rows.iter().map(|row| TaskId(row.get(0))).collect())
+}

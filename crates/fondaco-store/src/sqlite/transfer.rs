@@ -1,0 +1,48 @@
+//! The whole store, out and in.
+
+use fondaco_protocol::Micros;
+use rusqlite::{Connection, Row};
+use tokio::sync::mpsc::{Receiver, Sender};
+
+use super::{begin, claims::Claims, reads::record, writes::Tasks};
+use crate::{Item, Lease, Result, Segment, StoreError, TaskId, record::RECORD_COLUMNS};
+
+pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Result<()> {
+    let snapshot = connection.transaction()?;
+    let send = |sql: &str, item: fn(&Row) -> rusqlite::Result<Item>| {
+        snapshot
+            .prepare(sql)?
+            .query_map([], item)?
+            .try_for_each(|item| Ok::<_, StoreError>(items.blocking_send(item?)?))
+    };
+    send(&format!("SELECT {RECORD_COLUMNS} FROM tasks ORDER BY key"), |row| record(row).map(Item::Task))?;
+    send("SELECT task, last_seq, count, has_story, events FROM segments", |row| {
+        let (task, last_seq, count, has_story, bytes) = row.try_into()?;
+        Ok(Item::Segment(TaskId::from_bytes(task), last_seq, Segment { bytes, count, has_story }))
+    })?;
+    Claims::each_after(&snapshot, Micros::now(), |claim, task| Ok(items.blocking_send(Item::Claim(claim, task))?))?;
+    Ok(items.blocking_send(Item::End)?)
+}
+
+/// The claims are looked up from the next time that the store is opened.
+pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> Result<()> {
+    let transaction = begin(connection)?;
+    if transaction.query_one("SELECT EXISTS (SELECT 1 FROM tasks)", [], |row| row.get(0))? {
+        return Err(StoreError::NotEmpty);
+    }
+    let (mut tasks, mut claims) = (Tasks::new(&transaction)?, Vec::new());
+    loop {
+        match items.blocking_recv().ok_or(StoreError::Closed)? {
+            Item::Task(task) => tasks.insert(&task.identity, task.head, Lease::NOBODY, task.seq, &task.opening)?,
+            Item::Segment(task, last_seq, segment) => tasks.add_segment(task, last_seq, &segment)?,
+            Item::Claim(claim, task) => claims.push((claim, task)),
+            Item::End => break,
+        }
+        if claims.len() == 1000 {
+            Claims::write(&transaction, &std::mem::take(&mut claims))?;
+        }
+    }
+    Claims::write(&transaction, &claims)?;
+    tasks.finish()?;
+    Ok(transaction.commit()?)
+}
