@@ -56,7 +56,10 @@ async fn each_bad_request_gets_its_error() {
         (send("parts", json!([])), -32602, "message.parts"),
         (send("parts", json!("x".repeat(1 << 20))), -32602, "message.parts"),
         (send("parts", json!([{"text": "a"}, {"text": 5}])), -32602, "message.parts[1].text"),
-        (send("parts", vec![json!({"text": ""}); 10_001].into()), -32602, "1 to 10000 parts"),
+        (send("parts", vec![json!({"text": ""}); 10_001].into()), -32602, "over 10000 parts"),
+        (send("extensions", vec![""; 10_001].into()), -32602, "over 10000 parts"),
+        (send("metadata", json!({"k": "X"})).replace("\"X", "\"\\ud800"), -32602, "message.metadata.k"),
+        (send("parts", json!([{"data": {"a": 9, "X": 1}}])).replace('X', "a"), -32602, "parts[0].data: an object has"),
         (send("parts", json!([{}])), -32602, "exactly one of"),
         (send("parts", json!([{"text": "a", "url": "b"}])), -32602, "exactly one of"),
         (send("parts", json!([{"raw": "***"}])), -32602, "message.parts[0].raw: expected base64"),
@@ -184,7 +187,8 @@ async fn a_slow_or_stalled_sender_is_cut_off() {
         place.serve(|server| trusting(server).limits(|it| it.read_timeout = Duration::from_millis(500))).await;
     let (mut in_head, mut in_body) =
         (connect(&client, "Content-").await, connect(&client, "Content-Length: 99\r\n\r\n{").await);
-    let (mut dripping, mut drip) = connect(&client, "Content-Length: 9999\r\n\r\n").await.into_split();
+    let after_a_burst = format!("Content-Length: 9999999\r\n\r\n{}", " ".repeat(9_000_000));
+    let (mut dripping, mut drip) = connect(&client, &after_a_burst).await.into_split();
     tokio::spawn(async move {
         while drip.write_all(b" ").await.is_ok() {
             tokio::time::sleep(Duration::from_millis(70)).await;
@@ -204,7 +208,10 @@ async fn input_memory_and_connections_are_bounded() {
     let heavy = || message(format!("wait;{}", " ".repeat(90_000)));
     let held = [client.start(heavy()).await, client.start(heavy()).await];
     assert_eq!(client.try_start(heavy()).await.unwrap_err().status, 503);
-    client.cancel(&held[0]).await.unwrap();
+    while client.try_start(message("wait")).await.is_ok() {}
+    for task in &held {
+        client.cancel(task).await.unwrap();
+    }
     client.start(heavy()).await;
     drop(server);
 

@@ -109,12 +109,24 @@ async fn no_process_outlives_its_task_or_its_server() {
 }
 
 #[tokio::test]
-async fn a_canceled_program_may_clean_up() {
+async fn a_program_that_is_ended_may_clean_up_and_keeps_its_place_until_it_has() {
     let place = Place::sqlite();
-    let server = serve_script(&place, "trap 'echo yes >cleaned; exit' TERM; sleep 600 & echo ready; wait");
-    let task = server.client.until(&server.client.start(message("go")).await, |task| !text(task).is_empty()).await;
-    server.client.cancel(&task).await.unwrap();
-    eventually("the clean-up", async || (place.read("cleaned") == "yes\n").then_some(())).await;
+    let config = r#"
+        listen = "127.0.0.1:0"
+        limits.shutdown_grace = "0s"
+        [agents.a.skills.s]
+        command = ["sh", "-c", "trap 'sleep 0.3; echo out >>log; exit' TERM; echo in >>log; sleep 600 & echo ready; wait"]
+        concurrency = 1
+    "#;
+    place.write("fondaco.toml", config);
+    let mut server = Process::serve(place.command("fondaco").arg("serve"));
+    let client = server.client.clone();
+    let start = async || client.until(&client.start(message("go")).await, |task| !text(task).is_empty()).await;
+    client.cancel(&start().await).await.unwrap();
+    start().await;
+    server.signal(rustix::process::Signal::TERM);
+    assert!(server.exit().await.success());
+    assert_eq!(place.read("log"), "in\nout\nin\nout\n");
 }
 
 #[tokio::test]
@@ -130,6 +142,7 @@ async fn limits_schemas_and_secrets_hold_for_programs() {
         env = { command = ["sh", "-c", "echo $WHERE,$OTHER,${PWD##*/}"] }
         text = { command = ["yes"] }
         bytes = { command = ["cat", "/dev/urandom"] }
+        value = { command = ["yes"], output_schema = "out.json" }
         slow = { command = ["sleep", "600"], timeout = "100ms" }
     "#;
     place.write("app/agent.toml", config);
@@ -141,15 +154,20 @@ async fn limits_schemas_and_secrets_hold_for_programs() {
     let server = Process::serve(&mut command);
     let client = &server.client;
     assert!(std::fs::exists(place.path("app/tasks.db")).unwrap());
+    assert!(server.banner.contains("give the skill an example"));
     assert_eq!(text(&client.send(message("@env x")).await), ",o,app\n");
 
     let sent = with(message(""), "parts", json!([{"text": "unchecked"}, {"data": {"n": 5}}]));
     assert_eq!(client.send(sent).await["artifacts"][0]["parts"], json!([{"data": {"n": 5}}]));
     assert!(client.try_send(message("{}")).await.unwrap_err().message.starts_with("input.n: "));
-    for (sent, cause) in
-        [(r#"{"n": 6}"#, "output.n"), ("@text x", "limit"), ("@bytes x", "limit"), ("@slow x", "100ms")]
-    {
+    for (sent, cause) in [
+        (r#"{"n": 6}"#, "output.n"),
+        ("@text x", "output-limit"),
+        ("@bytes x", "output-limit"),
+        ("@value x", "output-limit"),
+        ("@slow x", "100ms"),
+    ] {
         let task = client.send(message(sent)).await;
-        assert!(state(&task) == "FAILED" && status_text(&task).contains(cause), "{sent}: {}", task["status"]);
+        assert!(state(&task) == "FAILED" && task["status"].to_string().contains(cause), "{sent}: {}", task["status"]);
     }
 }

@@ -81,7 +81,10 @@ async fn after_a_crash_tasks_fail_resume_or_stay_paused(place: Place) {
     let (client, go) = (&server.client, place.path("go"));
     let paused = client.send(message("save blue; ask Size?")).await;
     let running = client.start(message("@single say half; wait")).await;
-    let queued = client.start(message("@single say queued")).await;
+    let mut queued = Vec::new();
+    for number in 0..40 {
+        queued.push(client.start(message(format!("@single sleep 2; say {number},"))).await);
+    }
     let repeated = client.send(message("@repeat append a kept; put b old; save one; ask Go?")).await;
     let script = format!("saved; save two; append a more; put b new; sign; until {go}");
     let mut stream = client.stream(reply_to(&repeated, script)).await.unwrap();
@@ -98,7 +101,9 @@ async fn after_a_crash_tasks_fail_resume_or_stay_paused(place: Place) {
     let failed = client.settled(&running).await;
     assert_eq!((state(&failed), text(&failed).as_str()), ("FAILED", "half"));
     assert_eq!(failed["status"]["message"]["metadata"]["fondaco.cause"], "interrupted");
-    assert_eq!(text(&client.settled(&queued).await), "queued");
+    let mut queued = join_all(queued.iter().map(|task| client.settled(task))).await;
+    queued.sort_by_key(|task| task["status"]["timestamp"].to_string());
+    assert_eq!(queued.iter().map(text).collect::<String>(), counted(40));
     assert_eq!(text(&client.send(reply_to(&paused, "saved")).await), "blue");
 
     let (first_run, repeated) = (text(&rebuild(&events)), client.settled(&repeated).await);

@@ -18,12 +18,17 @@ fn serve_cat(place: &Place, store: &str) -> Command {
 async fn a_second_server_is_refused_and_an_operator_is_not() {
     let place = Place::sqlite();
     assert!(refusal_of(place.command("fondaco").args(["store", "info"])).contains("no store here yet"));
+    place.write("fondaco.db", "");
+    assert!(refusal_of(place.command("fondaco").args(["store", "info"])).contains("no store here yet"));
     let first = Process::serve(&mut serve_cat(&place, "fondaco.db"));
     first.client.send(message("one")).await;
     std::os::unix::fs::symlink(&place.store, place.path("alias.db")).unwrap();
     for name in ["fondaco.db", "alias.db"] {
         assert!(refusal_of(&mut serve_cat(&place, name)).contains("another server is using this store"));
     }
+    std::fs::hard_link(&place.store, place.path("twin.db")).unwrap();
+    assert!(refusal_of(&mut serve_cat(&place, "twin.db")).contains("hard link"));
+    std::fs::remove_file(place.path("twin.db")).unwrap();
     let info = || {
         let output = place.command("fondaco").args(["store", "info", "--json"]).output().unwrap();
         let info: Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -87,12 +92,26 @@ async fn a_full_disk_refuses_new_work_and_loses_nothing() {
     for task in &acknowledged {
         assert_eq!(client.get(task).await, *task);
     }
-    assert_eq!(client.call("ListTasks", json!({})).await.unwrap()["totalSize"], acknowledged.len() + 1);
 
     limit(None);
     acknowledged.push(rebuild(&running.rest().await));
     acknowledged.push(client.send(refused).await);
     assert_eq!(client.health().await, 200);
+
+    // Again, with nothing running, and with no room at all.
+    limit(Some(4096));
+    let total = client.call("ListTasks", json!({})).await.unwrap()["totalSize"].take();
+    let retried = message(format!("mark {}", place.path("runs")));
+    for _ in 0..5 {
+        assert_eq!(client.try_send(retried.clone()).await.unwrap_err().status, 503);
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        assert_eq!(client.health().await, 503);
+    }
+    assert_eq!(client.call("ListTasks", json!({})).await.unwrap()["totalSize"], total);
+    limit(None);
+    eventually("the store to be back", async || (client.health().await == 200).then_some(())).await;
+    acknowledged.push(client.send(retried).await);
+    assert_eq!(place.read("runs"), ".");
     drop(server);
     let server = place.spawn(&json!({"callers": "trusted"}));
     for task in &acknowledged {

@@ -137,7 +137,7 @@ async fn a_long_log_reads_back_whole_and_in_part(place: Place) {
     let span = |after, through, with_outputs| Span { id: task.id, after, through, with_outputs };
     while read.len() < 14 {
         let segments = store.segments(span(read.len() as u64, 14, true)).await.unwrap();
-        assert!(segments.iter().map(|(_, segment)| segment.weight()).sum::<usize>() < 2 << 20);
+        assert!(segments.iter().map(|(_, segment)| segment.size()).sum::<usize>() < 2 << 20);
         read.extend(
             segments.iter().flat_map(|(last, segment)| segment.entries(*last, true)).map(|it| it.unwrap().event),
         );

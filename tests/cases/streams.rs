@@ -120,3 +120,20 @@ async fn a_silent_stream_gets_comments() {
     }
     assert!(body.contains("TASK_STATE_WORKING"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answers_that_nobody_takes_are_bounded() {
+    let place = Place::sqlite();
+    let (_server, client) =
+        place.serve(|server| server.limits(|it| it.output_memory = fondaco::ByteSize::mb(50))).await;
+    let (large, small) = (client.send(message("flood 1 20000000")).await, client.send(message("say a")).await);
+    let get = async || client.request("GetTask", json!({"id": large["id"]})).send().await.unwrap();
+    let mut unread =
+        client.request("SubscribeToTask", json!({"id": large["id"]})).header("Last-Event-ID", 4).send().await.unwrap();
+    unread.chunk().await.unwrap();
+    let also_unread = get().await;
+    assert_eq!((also_unread.status().as_u16(), get().await.status().as_u16()), (200, 503));
+    assert_eq!(client.get(&small).await, small);
+    drop((unread, also_unread));
+    eventually("room for an answer", async || client.try_get(&large).await.ok()).await;
+}

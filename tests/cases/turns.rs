@@ -211,7 +211,8 @@ async fn a_full_server_refuses_at_once_and_recovers(place: Place) {
     let mut stream = client.stream(message("wait")).await.unwrap();
     let first = stream.next().await.1["task"].take();
     assert_eq!(client.subscribe(&first, None).await.err().unwrap().status, 503);
-    client.start(message("wait")).await;
+    let sent = message("wait");
+    assert_eq!(client.start(sent.clone()).await["id"], client.start(sent).await["id"]);
     let refused = client.request("SendMessage", json!({"message": message("say x")})).send().await.unwrap();
     assert_eq!((refused.status().as_u16(), refused.headers()["retry-after"].as_bytes()), (503, &b"1"[..]));
     client.cancel(&first).await.unwrap();

@@ -53,6 +53,7 @@ async fn types_are_published_and_checked_both_ways() {
         (json!({"data": {"lines": [{"amount": 1}, {"amount": "2"}]}}), "input.lines[1].amount: "),
         (json!({"data": {"lines": [{}]}}), "input.lines[0].amount: "),
         (json!({"data": {"lines": [{"amount": 1_u64 << 40}]}}), "input.lines[0].amount: "),
+        (json!({"text": r#"{"lines": 5, "lines": []}"#}), "input: an object has the same key twice"),
         (json!({"data": 5}), "input: "),
         (json!({"text": "add it up"}), "input: expected JSON"),
     ] {

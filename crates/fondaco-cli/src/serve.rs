@@ -49,7 +49,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<()> {
         Some(Who::Trusted) => server = server.callers(Callers::Trusted),
         None => {}
     }
-    Ok(server.store(store).serve(listen.as_deref().unwrap_or(config.listen())).await?)
+    let served = server.store(store).serve(listen.as_deref().unwrap_or(config.listen())).await;
+    host.wait_for_commands().await;
+    served.map_err(|error| config.locate(error, listen.is_some(), sources.names_store()))
 }
 
 /// The ids are fixed, so that tasks outlast a change of command. The card names the program but not its arguments.

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use crate::{
-    Artifact, ArtifactUpdate, Json, Message, Metadata, Micros, StatusUpdate, StreamResponse, TaskState, TaskStatus,
+    Artifact, ArtifactUpdate, Json, Message, Metadata, Micros, Part, StatusUpdate, StreamResponse, TaskState,
+    TaskStatus,
 };
 
 /// One change to a task. Events do not repeat the ids of their task and its context.
@@ -72,6 +73,16 @@ impl Event {
             Self::Output { .. } => None,
             Self::Replied { at, .. } => Some((TaskState::Completed, *at)),
             Self::Restarted { at } => Some((TaskState::Submitted, *at)),
+        }
+    }
+
+    /// How many parts, metadata keys and list items it has.
+    pub fn items(&self) -> usize {
+        match self {
+            Self::Received(it) => it.message.items() + it.metadata.len() + it.accepted_output_modes.len(),
+            Self::Status { message: Some(message), .. } | Self::Replied { message, .. } => message.items(),
+            Self::Output { artifact: it, .. } => Part::items(&it.parts) + it.metadata.len() + it.extensions.len(),
+            Self::Status { .. } | Self::Restarted { .. } => 0,
         }
     }
 

@@ -73,6 +73,11 @@ impl Message {
         Self { role: Role::Agent, parts, ..Self::default() }
     }
 
+    /// How many parts, metadata keys and list items it has. Each takes memory, however short it is.
+    pub fn items(&self) -> usize {
+        Part::items(&self.parts) + self.metadata.len() + self.extensions.len() + self.reference_task_ids.len()
+    }
+
     /// The text of all parts that have some, with a line break between two.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")

@@ -73,6 +73,10 @@ impl Part {
         }
     }
 
+    pub(crate) fn items(parts: &[Self]) -> usize {
+        parts.iter().map(|part| 1 + part.metadata.len()).sum()
+    }
+
     /// The media type without its parameters, or the usual one for this kind of content.
     pub fn essential_media_type(&self) -> &str {
         match (&self.media_type, &self.content) {

@@ -31,7 +31,7 @@ pub use segment::{Entry, Segment};
 pub use write::{After, Claim, Lease, Outcome, Write};
 
 /// The result of a store operation.
-pub type Result<T> = std::result::Result<T, StoreError>;
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// What every store does.
 #[async_trait]
@@ -49,6 +49,7 @@ pub trait Store: Send + Sync {
     /// Applies each write whose condition holds, all in one durable transaction. No two may be for one task.
     ///
     /// After [`StoreError::Unsure`], give the same writes again: none is applied twice.
+    /// With no writes, it finds out whether the store would take some.
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>>;
 
     /// The task that holds the unexpired claim with this fingerprint.
@@ -70,7 +71,7 @@ pub trait Store: Send + Sync {
     /// How many events each of these tasks has, or 0 if it is gone.
     async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>>;
 
-    /// Queued and running tasks whose server is gone.
+    /// Queued and running tasks whose server is gone, the oldest first.
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>>;
 
     /// Deletes expired claims, and some of the tasks that finished or paused before these times. Returns those tasks.

@@ -39,7 +39,8 @@ impl Location {
             #[cfg(feature = "postgres")]
             Self::Postgres(address) => Ok(Arc::new(postgres::Postgres::open(address, access).await?)),
             Self::File(path) => {
-                let path = path.clone();
+                // SQLite reads some relative names as something other than a file.
+                let path = std::path::absolute(path)?;
                 let opened = tokio::task::spawn_blocking(move || sqlite::Sqlite::open(&path, access)).await;
                 Ok(Arc::new(opened.map_err(|_| StoreError::Closed)??))
             }
@@ -56,6 +57,7 @@ impl FromStr for Location {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(text.parse()?))),
             Some((scheme, _)) => Err(StoreError::Location(format!("this build has no {scheme}:// store"))),
             None if text.is_empty() => Err(StoreError::Location("the store's path is empty".into())),
+            None if text == ":memory:" => Err(StoreError::Location("for a store in memory, write memory".into())),
             None if text == "memory" => Ok(Self::Memory),
             None => Ok(Self::File(text.into())),
         }

@@ -1,6 +1,6 @@
 //! Stretches of a log.
 
-use std::mem;
+use std::{convert::Infallible, mem};
 
 use fondaco_protocol::Event;
 
@@ -9,8 +9,10 @@ use crate::{Result, StoreError, stored::StoredEvent};
 /// How much one read of segments returns, give or take a segment.
 pub(crate) const READ_BYTES: usize = 512 << 10;
 
-/// About what an event takes in memory beyond its stored bytes. Limits count it, or tiny chunks would slip past them.
-const EVENT_WEIGHT: usize = 128;
+/// About what an event takes in memory. Limits count this, or a great many tiny parts would slip past them.
+fn weigh(event: &Event, stored_bytes: usize) -> usize {
+    stored_bytes + 128 * event.items().max(1)
+}
 
 /// Consecutive events of one task, in their stored form.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,20 +41,22 @@ impl Segment {
 
     /// Adds an event, and returns its weight.
     pub fn push(&mut self, event: &Event) -> usize {
+        let Ok(weight) = self.push_if(event, |_| Ok::<_, Infallible>(()));
+        weight
+    }
+
+    /// The same, if `allow` takes that weight.
+    pub fn push_if<E>(&mut self, event: &Event, allow: impl FnOnce(usize) -> Result<(), E>) -> Result<usize, E> {
         let before = self.bytes.len();
         // Most segments fit, and growing by doubling from nothing would copy each several times.
         self.bytes.reserve(if before == 0 { 768 } else { 0 });
         let written = postcard::to_io(&StoredEvent::from(event), &mut self.bytes);
         written.expect("every length is known, and a Vec takes any write");
+        let weight = weigh(event, self.bytes.len() - before);
+        allow(weight).inspect_err(|_| self.bytes.truncate(before))?;
         self.count += 1;
         self.has_story |= !matches!(event, Event::Output { .. });
-        self.bytes.len() - before + EVENT_WEIGHT
-    }
-
-    /// Takes back the last event, given its weight.
-    pub fn pop(&mut self, weight: usize) {
-        self.bytes.truncate(self.bytes.len() + EVENT_WEIGHT - weight);
-        self.count -= 1;
+        Ok(weight)
     }
 
     /// How many events there are.
@@ -60,9 +64,9 @@ impl Segment {
         self.count
     }
 
-    /// The weight of all of them.
-    pub fn weight(&self) -> usize {
-        self.bytes.len() + self.count as usize * EVENT_WEIGHT
+    /// How many bytes they take in the store.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
     }
 
     /// The events, given the number of the last. Outputs are passed over unless wanted.
@@ -73,9 +77,11 @@ impl Segment {
             let Ok((stored, rest)) = postcard::take_from_bytes::<StoredEvent>(unread) else {
                 return Some(Err(damaged()));
             };
-            let weight = mem::replace(&mut unread, rest).len() - rest.len() + EVENT_WEIGHT;
+            let size = mem::replace(&mut unread, rest).len() - rest.len();
             let wanted = with_outputs || !matches!(stored, StoredEvent::Output { .. });
-            wanted.then(|| stored.restore().map(|event| Entry { seq, weight, event }).ok_or_else(damaged))
+            wanted.then(|| {
+                stored.restore().map(|event| Entry { seq, weight: weigh(&event, size), event }).ok_or_else(damaged)
+            })
         })
     }
 }

@@ -99,6 +99,7 @@ impl Agent {
             return Err(refuse(&fault));
         }
         for skill in &mut skills {
+            skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
             let fault = Self::id_fault(&skill.id)
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
                 .or(skill
@@ -107,11 +108,11 @@ impl Agent {
                     .filter(|places| places.available_permits() == 0)
                     .map(|_| "concurrency is zero"))
                 .map(String::from)
+                .or(skill.card.input_modes.iter().chain(&skill.card.output_modes).find_map(|it| Skill::mode_fault(it)))
                 .or(skill.traits.fault.as_ref().map(ToString::to_string));
             if let Some(fault) = fault {
                 return Err(refuse(&format_args!("skill {:?}: {fault}", skill.id)));
             }
-            skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
             card.skills.push(skill.card.clone());
         }
         let AgentSkill { input_modes, output_modes, .. } = &skills[0].card;

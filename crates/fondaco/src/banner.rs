@@ -1,6 +1,6 @@
 //! What a server prints when it starts.
 
-use fondaco_protocol::VERSION;
+use fondaco_protocol::{Message, VERSION};
 use serde_json::json;
 
 use crate::Listening;
@@ -9,6 +9,11 @@ pub(crate) fn text(listening: &Listening) -> String {
     let Some(caller) = listening.service.front.engine.caller(None, None) else { return String::new() };
     let (card, url, store) = (&caller.agent.card, listening.url(), &listening.service.location);
     let text = card.skills[0].examples.first().map_or("hello", String::as_str);
+    let sample = Message::user("", vec![text.into()]);
+    let advice = match caller.agent.skill_for(&sample).and_then(|skill| skill.check(&sample, true)) {
+        Ok(()) => "",
+        Err(_) => "Put the skill's input in place of the text below, or give the skill an example.\n",
+    };
     // An id that is no UUID is never taken for a retry from a stranger, and this one differs from start to start.
     let message =
         json!({"messageId": format!("try-{}", rand::random::<u16>()), "role": "ROLE_USER", "parts": [{"text": text}]});
@@ -18,7 +23,7 @@ pub(crate) fn text(listening: &Listening) -> String {
         "Serving {name} at {url}\n\
          Card:  {url}/.well-known/agent-card.json\n\
          Store: {store}\n\n\
-         curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: {VERSION}' -d '{quoted}'\n\n",
+         {advice}curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: {VERSION}' -d '{quoted}'\n\n",
         name = card.name.escape_debug(),
     )
 }

@@ -18,6 +18,7 @@
 mod agent;
 mod banner;
 mod engine;
+mod free_form;
 mod handler;
 mod http;
 mod schema;

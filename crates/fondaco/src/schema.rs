@@ -8,6 +8,8 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::free_form::meaning;
+
 /// A compiled JSON Schema. It may refer only to its own parts: nothing is ever fetched for it.
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -97,6 +99,8 @@ impl Schema {
     fn check(&self, root: &str, json: &str) -> Result<(), Error> {
         let value =
             serde_json::from_str(json).map_err(|error| Error::invalid(root, format!("expected JSON: {error}")))?;
+        // Otherwise the value that is checked could differ from the one that is read from the same text later.
+        meaning(json).map_err(|error| Error::invalid(root, error.to_string()))?;
         let Err(first) = self.validator.validate(&value) else { return Ok(()) };
         // Listing errors finds them all, and a large value can have millions.
         let errors =

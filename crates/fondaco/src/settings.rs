@@ -14,10 +14,12 @@ pub struct Limits {
     pub request_size: ByteSize,
     /// How deeply a request's JSON may nest. 64.
     pub json_depth: usize,
-    /// One task's output as it is stored, and apart from that, all of its caller's messages. 256 MiB.
+    /// One task's output as it is stored. A task whose caller's messages have passed it takes no more. 256 MiB.
     pub task_size: ByteSize,
     /// Requests being read, plus the messages of queued and running turns. 1 GiB.
     pub input_memory: ByteSize,
+    /// Tasks being read from the store, plus answers that callers have not yet taken. 1 GiB.
+    pub output_memory: ByteSize,
     /// Queued and running tasks. 16,384.
     pub running_tasks: usize,
     /// Open event streams. 16,384.
@@ -45,6 +47,7 @@ impl Default for Limits {
             json_depth: 64,
             task_size: ByteSize::mib(256),
             input_memory: ByteSize::gib(1),
+            output_memory: ByteSize::gib(1),
             running_tasks: 16_384,
             streams: 16_384,
             connections: 32_768,
@@ -105,6 +108,13 @@ impl Default for Retention {
             paused: Duration::from_hours(7 * 24),
             message_ids: Duration::from_mins(15),
         }
+    }
+}
+
+impl Retention {
+    /// A retry cannot be given a task that is gone.
+    pub(crate) fn retry_window(&self) -> Duration {
+        self.message_ids.min(self.finished).min(self.paused)
     }
 }
 

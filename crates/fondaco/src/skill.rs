@@ -127,6 +127,12 @@ impl Skill {
         self
     }
 
+    /// Why `mode` cannot be an input or output mode, if it cannot.
+    pub fn mode_fault(mode: &str) -> Option<String> {
+        let sound = mode.split_once('/').is_some_and(|(family, kind)| !family.is_empty() && !kind.is_empty());
+        (!sound).then(|| format!("{mode:?} is not a media type, such as text/plain or image/*"))
+    }
+
     /// Fills in the modes that were not set: from the agent's if those were, or else from the function's types.
     pub(crate) fn settle_modes(&mut self, agent_inputs: &[String], agent_outputs: &[String]) {
         let inputs: &[&str] = match &self.traits {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Part, TaskState};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     Result, Skill, Stop,
@@ -14,6 +15,7 @@ use crate::{
 /// One run of a skill: from a caller's message until the task ends or pauses. Clones are the same turn.
 ///
 /// A cancel, a time-out or a shutdown drops the function's future. Writes from anywhere else then fail.
+/// The turn counts towards its skill's concurrency until the last clone is dropped.
 #[derive(Clone)]
 pub struct Turn(pub(crate) Arc<Inner>);
 
@@ -21,6 +23,8 @@ pub(crate) struct Inner {
     pub(crate) engine: Arc<Engine>,
     pub(crate) run: Arc<Run>,
     pub(crate) skill: Arc<Skill>,
+    /// Its place among the skill's concurrent turns.
+    pub(crate) place: Mutex<Option<OwnedSemaphorePermit>>,
     /// The newest messages of the task, ending with this turn's.
     messages: Vec<Message>,
     /// The task's first message, if that is not among them.
@@ -39,6 +43,7 @@ impl Turn {
         Self(Arc::new(Inner {
             engine,
             run,
+            place: Mutex::new(None),
             messages: history[hidden..].to_vec(),
             opening: (hidden > 0 && skill.traits.input_schema.is_some()).then(|| Box::new(history[0].clone())),
             skill,
@@ -164,8 +169,8 @@ impl Turn {
 
     /// Waits until the task and all that it has written are durable.
     ///
-    /// A new task starts while its first commit is under way. If the server dies in that instant, the caller has had no
-    /// answer, and its retry runs the skill again. Wait for this before doing something that must never happen twice.
+    /// A new task starts while its first commit is under way. If that commit fails, or the server dies first, the
+    /// caller's retry runs the skill again. Wait for this before doing something that must never happen twice.
     pub async fn committed(&self) -> Result {
         self.0.run.flushed().await.map_err(|_| Stop::over())
     }
@@ -182,8 +187,13 @@ impl Turn {
 
     pub(crate) fn check_output(&self, parts: &[Part]) -> Result {
         let Some(schema) = &self.0.skill.traits.output_schema else { return Ok(()) };
-        parts.iter().try_for_each(|part| schema.check_output(part)).map_err(|error| {
-            self.fail(&Cause::InvalidOutput(error.message.into()));
+        let limit = self.0.engine.limits.task_size;
+        let check = |part: &Part| match part.content.as_bytes().len() as u64 > limit.0 {
+            true => Err(Cause::TooMuchOutput(limit)),
+            false => schema.check_output(part).map_err(|error| Cause::InvalidOutput(error.message.into())),
+        };
+        parts.iter().try_for_each(check).map_err(|cause| {
+            self.fail(&cause);
             Stop::over()
         })
     }

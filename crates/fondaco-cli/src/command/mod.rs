@@ -11,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use bytesize::ByteSize;
@@ -37,6 +38,15 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn start(secrets: Secrets, output_limit: ByteSize) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self { warden: Arc::new(Warden::start()?), secrets, output_limit }))
+    }
+
+    /// Gives the programs that are being ended their time to clean up.
+    pub(crate) async fn wait_for_commands(&self) {
+        let deadline = Instant::now() + group::TIME_TO_CLEAN_UP;
+        // Every group holds the warden.
+        while Arc::strong_count(&self.warden) > 1 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
 
@@ -104,7 +114,7 @@ impl Backend {
             }
             json => json,
         };
-        let mut group = Group::spawn(self.command(), self.host.warden.clone())
+        let mut group = Group::spawn(self.command(), self.host.warden.clone(), turn.clone())
             .map_err(|error| format!("{} did not start: {error}", self.program.path.display()))?;
         let (stdin, stdout, stderr) = group.take_pipes().ok_or("the command has no pipes")?;
         tokio::spawn(output::log(stderr, turn.log_id()));
@@ -112,7 +122,7 @@ impl Backend {
         let limit = self.host.output_limit;
         let work = async {
             let result = match &self.output_schema {
-                Some(schema) => Some(output::value(stdout, schema, limit).await?),
+                Some(schema) => Some(output::value(stdout, schema, turn, limit).await?),
                 None => output::relay(stdout, turn, limit).await?,
             };
             Ok::<_, Stop>((result, group.wait().await?))

@@ -1,7 +1,7 @@
 //! What becomes of a command's standard output and error.
 
 use bytesize::ByteSize;
-use fondaco::{Artifact, Json, Part, Result, Schema, Stop, Turn};
+use fondaco::{Artifact, Json, Part, Result, Schema, Turn};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -32,7 +32,7 @@ pub(super) async fn relay(mut stdout: impl AsyncRead + Unpin, turn: &Turn, limit
     let mut bytes = streamed.iter().map(Artifact::text).collect::<String>().into_bytes();
     drop(streamed);
     bytes.append(&mut unsent);
-    let file = as_file(read_rest(stdout, bytes, limit).await?);
+    let file = as_file(read_rest(stdout, bytes, turn, limit).await?);
     if !has_streamed {
         return Ok(Some(file));
     }
@@ -41,8 +41,13 @@ pub(super) async fn relay(mut stdout: impl AsyncRead + Unpin, turn: &Turn, limit
 }
 
 /// The whole output as one part, for the engine to check against the schema before any of it leaves.
-pub(super) async fn value(stdout: impl AsyncRead + Unpin, schema: &Schema, limit: ByteSize) -> Result<Part> {
-    Ok(match String::from_utf8(read_rest(stdout, Vec::new(), limit).await?) {
+pub(super) async fn value(
+    stdout: impl AsyncRead + Unpin,
+    schema: &Schema,
+    turn: &Turn,
+    limit: ByteSize,
+) -> Result<Part> {
+    Ok(match String::from_utf8(read_rest(stdout, Vec::new(), turn, limit).await?) {
         Ok(text) if schema.takes_text() => Part::text(text),
         Ok(text) => text.trim_start_matches('\u{feff}').parse::<Json>().map_or_else(|_| Part::text(text), Part::data),
         Err(other) => as_file(other.into_bytes()),
@@ -50,10 +55,16 @@ pub(super) async fn value(stdout: impl AsyncRead + Unpin, schema: &Schema, limit
 }
 
 /// Output that is held here has not yet been counted by the engine.
-async fn read_rest(stdout: impl AsyncRead + Unpin, mut bytes: Vec<u8>, limit: ByteSize) -> Result<Vec<u8>> {
+async fn read_rest(
+    stdout: impl AsyncRead + Unpin,
+    mut bytes: Vec<u8>,
+    turn: &Turn,
+    limit: ByteSize,
+) -> Result<Vec<u8>> {
     stdout.take((limit.0 + 1).saturating_sub(bytes.len() as u64)).read_to_end(&mut bytes).await?;
     if bytes.len() as u64 > limit.0 {
-        return Err(Stop::fail(format!("The output passed the limit of {limit}.")));
+        // The engine refuses this, and fails the task.
+        return turn.write(as_file(bytes)).await.map(|()| Vec::new());
     }
     Ok(bytes)
 }

@@ -19,8 +19,8 @@ pub(super) struct AgentKeys {
     icon_url: Option<String>,
     documentation_url: Option<String>,
     provider: Option<ProviderKeys>,
-    input_modes: Option<Vec<String>>,
-    output_modes: Option<Vec<String>>,
+    input_modes: Option<Vec<MediaType>>,
+    output_modes: Option<Vec<MediaType>>,
     skills: BTreeMap<String, SkillKeys>,
 }
 
@@ -38,8 +38,8 @@ struct SkillKeys {
     description: Option<String>,
     tags: Option<Vec<String>>,
     examples: Option<Vec<String>>,
-    input_modes: Option<Vec<String>>,
-    output_modes: Option<Vec<String>>,
+    input_modes: Option<Vec<MediaType>>,
+    output_modes: Option<Vec<MediaType>>,
     command: Vec<String>,
     input_schema: Option<PathBuf>,
     output_schema: Option<PathBuf>,
@@ -49,6 +49,24 @@ struct SkillKeys {
     max_input: Option<ByteSize>,
     max_history: Option<usize>,
     safe_to_repeat: bool,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct MediaType(String);
+
+impl TryFrom<String> for MediaType {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Skill::mode_fault(&text).map_or(Ok(Self(text)), Err)
+    }
+}
+
+impl From<MediaType> for String {
+    fn from(media_type: MediaType) -> Self {
+        media_type.0
+    }
 }
 
 /// Calls the builder's method of the same name for each key that is set.
@@ -85,8 +103,12 @@ impl SkillKeys {
         if let Some(fault) = Agent::id_fault(id) {
             return Err(document.mistake(&table, fault));
         }
-        if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(mistake("timeout", "must be above zero; leave it out for no limit".into()));
+        for (key, is_zero) in
+            [("timeout", self.timeout == Some(Duration::ZERO)), ("max_input", self.max_input == Some(ByteSize(0)))]
+        {
+            if is_zero {
+                return Err(mistake(key, "must be above zero; leave it out for no limit".into()));
+            }
         }
         let schema = |key, path: &Option<PathBuf>| {
             let Some(path) = path.as_ref().map(|path| document.folder().join(path)) else { return Ok(None) };

@@ -42,7 +42,10 @@ impl Document {
         let deserializer = Deserializer::parse(&self.text).map_err(|error| {
             let line = self.line_at(offset(&error));
             let on_line = self.offsets.iter().filter(|(_, at)| self.line_at(**at) == line).max_by_key(|(_, at)| **at);
-            self.report(offset(&error), &on_line.map(|(key, _)| key.join(".")).unwrap_or_default(), error.message())
+            let repeated =
+                error.span().filter(|_| error.message().contains("duplicate")).and_then(|at| self.text.get(at));
+            let key = repeated.map(String::from).or(on_line.map(|(key, _)| key.join("."))).unwrap_or_default();
+            self.report(offset(&error), &key, error.message())
         })?;
         serde_path_to_error::deserialize(deserializer).map_err(|error| {
             self.report(offset(error.inner()), &error.path().to_string(), in_our_words(error.inner().message()))

@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use fondaco::{Callers, Limits, Retention, Server};
+use fondaco::{Callers, Limits, Retention, Server, StartError};
 use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -78,6 +78,10 @@ impl Sources {
         Ok(Config { keys: document.parse()?, document })
     }
 
+    pub(crate) fn names_store(&self) -> bool {
+        self.store.is_some()
+    }
+
     fn has_config(&self) -> bool {
         self.config.is_some() || Path::new(DEFAULT_FILE).exists()
     }
@@ -109,6 +113,17 @@ impl Config {
 
     pub(crate) fn limits(&self) -> &Limits {
         &self.keys.limits
+    }
+
+    /// Names the key that a failure to start comes from, unless a flag stood in for it.
+    pub(crate) fn locate(&self, error: StartError, listen_flag: bool, store_flag: bool) -> anyhow::Error {
+        let key: &[&str] = match &error {
+            StartError::Store { .. } if self.keys.store.is_some() && !store_flag => &["store"],
+            StartError::Listen { .. } if self.keys.listen.is_some() && !listen_flag => &["listen"],
+            StartError::CallersUnset(_) if !self.keys.agents.is_empty() => &["auth", "callers"],
+            _ => return error.into(),
+        };
+        self.document.mistake(key, error)
     }
 
     /// The server that the file describes, but for its store.

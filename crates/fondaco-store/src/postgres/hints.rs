@@ -117,6 +117,6 @@ impl Hints {
     }
 }
 
-async fn promptly<T>(request: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+async fn promptly<T>(request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
     Ok(timeout(PROMPT, request).await.map_err(|_| StoreError::Unsure("no answer".into()))??)
 }

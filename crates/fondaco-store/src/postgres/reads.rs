@@ -39,7 +39,7 @@ pub(super) async fn load(pool: &Pool, scope: &Scope, id: TaskId) -> Result<Optio
 pub(super) async fn orphans(pool: &Pool, limit: usize) -> Result<Vec<Record>> {
     let sql = format!(
         "SELECT {RECORD_COLUMNS} FROM fondaco.tasks
-         WHERE stage < 3 AND holder <> ALL (ARRAY(SELECT id FROM fondaco.leases)) LIMIT $1"
+         WHERE stage < 3 AND holder <> ALL (ARRAY(SELECT id FROM fondaco.leases)) ORDER BY updated LIMIT $1"
     );
     Ok(pool.query(PATIENT, &sql, &[&(limit as i64)]).await?.iter().map(record).collect())
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{File, OpenOptions, TryLockError},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::Path,
 };
 
@@ -27,6 +27,11 @@ pub(super) fn create_private(path: &Path) -> io::Result<()> {
 
 /// Held by the one server of a file, and let go by the kernel however that server ends.
 pub(super) fn lock(path: &Path) -> Result<File> {
+    if path.metadata()?.nlink() > 1 {
+        return Err(StoreError::Location(
+            "the file has a second hard link, which would get a log and a lock of its own".into(),
+        ));
+    }
     let path = path.canonicalize()?.with_added_extension("lock");
     let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     match file.try_lock() {

@@ -9,7 +9,8 @@ mod transfer;
 mod writes;
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
+    os::unix::fs::PermissionsExt,
     path::Path,
     sync::{
         Arc,
@@ -110,7 +111,13 @@ impl Sqlite {
             Access::Operator if !path.try_exists()? => return Err(StoreError::Missing),
             Access::Operator => {}
         }
-        let outdated = (format::inspect(path)? as usize) < format::MIGRATIONS.len();
+        let found = format::inspect(path)? as usize;
+        match (found, access) {
+            (0, Access::Operator) => return Err(StoreError::Missing),
+            (0, _) => std::fs::set_permissions(path, Permissions::from_mode(0o600))?,
+            _ => {}
+        }
+        let outdated = found < format::MIGRATIONS.len();
         let mut held = Held::default();
         // The format must not change under an older server.
         held.lock = (access != Access::Operator || outdated).then(|| format::lock(path)).transpose()?;

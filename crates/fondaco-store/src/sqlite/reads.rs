@@ -46,7 +46,7 @@ pub(super) fn length(connection: &Connection, id: TaskId) -> Result<u64> {
 }
 
 pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Result<Vec<Record>> {
-    let mut statement = select_records(connection, "stage < 5 AND stage < 3 AND holder <> ? LIMIT ?")?;
+    let mut statement = select_records(connection, "stage < 5 AND stage < 3 AND holder <> ? ORDER BY updated LIMIT ?")?;
     Ok(statement.query_map(params![lease.0, limit], record)?.collect::<rusqlite::Result<_>>()?)
 }
 

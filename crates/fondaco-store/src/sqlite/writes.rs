@@ -18,6 +18,11 @@ use crate::{
 const PURGE_TASKS: i64 = 250;
 
 pub(super) fn commit(connection: &mut Connection, claims: &Claims, writes: &[Write]) -> Result<Vec<Outcome>> {
+    if writes.is_empty() {
+        // Only writing tells whether there is room. These claims have expired, so no harm is done if they stay.
+        connection.execute("INSERT INTO recent_claims VALUES (0, zeroblob(256 * 1024))", [])?;
+        connection.execute("DELETE FROM recent_claims WHERE rowid = last_insert_rowid()", [])?;
+    }
     let mut claimed = Vec::with_capacity(writes.len());
     let outcomes = begin(connection).and_then(|transaction| {
         let mut tasks = Tasks::new(&transaction)?;

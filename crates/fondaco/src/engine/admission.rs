@@ -6,19 +6,10 @@ use fondaco_protocol::{Error, ErrorKind, Event, Message, Micros, Role, SendMessa
 use fondaco_store::{Claim, Identity, TaskId, time_ordered_id};
 
 use super::{
-    Caller, Engine,
-    cause::RESERVED_PREFIX,
-    duplicates::{self, is_random_uuid},
-    replay::Replay,
-    run::End,
-    store_failed, store_unavailable, task_id,
-    updates::Following,
+    Caller, Engine, duplicates, replay::Replay, run::End, store_failed, store_unavailable, task_id, updates::Following,
+    validation,
 };
 use crate::Skill;
-
-const LONGEST_ID: usize = 256;
-/// An empty part takes ten times more memory than JSON, so the size of a request is not bound enough.
-const MOST_PARTS: usize = 10_000;
 
 impl Engine {
     /// Starts the turn that a message asks for, or finds the one that it already started. The turn is then durable.
@@ -27,10 +18,10 @@ impl Engine {
         caller: &Caller<'_>,
         request: SendMessageRequest,
     ) -> Result<Following, Error> {
-        check(caller, &request)?;
+        validation::check(caller, &request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let (at, accepted_output_modes) = (Micros::now(), configuration.accepted_output_modes);
-        let claim = duplicates::claim(caller, &message, at, self.retention.message_ids);
+        let claim = duplicates::claim(caller, &message, at, self.retention.retry_window());
         let request = Box::new(TurnRequest { at, message, metadata, accepted_output_modes });
         match request.message.task_id.as_deref().map(task_id).transpose()? {
             None => self.open_task(caller, request, claim).await,
@@ -65,7 +56,7 @@ impl Engine {
             return Err(Error::invalid("message.contextId", "the task belongs to another context"));
         }
         if !record.head.state.is_paused() {
-            return self.repeat_or_refuse(caller, message, claim, record.head.state).await;
+            return self.repeat_or(caller, message, claim, takes_no_message(record.head.state)).await;
         }
         let gone = || Error::new(ErrorKind::UnsupportedOperation, "The agent no longer has the skill of this task");
         let skill = self.skill_of(&record.identity).ok_or_else(gone)?;
@@ -94,7 +85,11 @@ impl Engine {
     ) -> Result<Following, Error> {
         let named_context = request.message.context_id.is_some();
         let named_task = replay.seq > 0;
-        let run = self.start_turn(skill, &mut replay, Some(Event::Received(request)), claim)?;
+        let slot = match self.take_slot() {
+            Ok(slot) => slot,
+            Err(full) => return Box::pin(self.repeat_or(caller, &request.message, claim, full)).await,
+        };
+        let run = self.start_turn(slot, skill, &mut replay, Some(Event::Received(request)), claim)?;
         let Err(end) = run.accepted().await else {
             let mut following = self.follow(replay);
             (following.feed.run, following.may_reply) = (Some(run), skill.traits.may_reply && !named_task);
@@ -106,29 +101,28 @@ impl Engine {
         message.task_id.take_if(|_| !named_task);
         match end {
             End::Duplicate(original) => Box::pin(self.repeat(caller, &message, original)).await,
-            End::Superseded => Box::pin(self.repeat_or_refuse(caller, &message, claim, TaskState::Working)).await,
+            End::Superseded => {
+                Box::pin(self.repeat_or(caller, &message, claim, takes_no_message(TaskState::Working))).await
+            }
             End::Abandoned | End::Settled => Err(store_unavailable()),
         }
     }
 
-    /// For a message to a task that takes none now: it may be a retry of the one that moved the task on.
-    async fn repeat_or_refuse(
+    /// For a message that can start no turn now: it may be a retry of one that did.
+    async fn repeat_or(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         message: &Message,
         claim: Option<Claim>,
-        state: TaskState,
+        refusal: Error,
     ) -> Result<Following, Error> {
-        if let Some(claim) = claim
-            && let Some(original) = self.store.claimant(claim.fingerprint).await.map_err(store_failed)?
-        {
-            return self.repeat(caller, message, original).await;
-        }
-        let cause = match state.is_final() {
-            true => format!("The task has ended in {}, and takes no more messages", state.name()),
-            false => "The task is not waiting for a message".into(),
-        };
-        Err(Error::new(ErrorKind::UnsupportedOperation, cause))
+        let Some(claim) = claim else { return Err(refusal) };
+        self.repeat(
+            caller,
+            message,
+            self.store.claimant(claim.fingerprint).await.map_err(store_failed)?.ok_or(refusal)?,
+        )
+        .await
     }
 
     /// Answers a retry with the task that the message started or continued.
@@ -151,35 +145,10 @@ impl Engine {
     }
 }
 
-fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
-    let message = &request.message;
-    check_id("message.messageId", &message.message_id)?;
-    if message.role != Role::User {
-        return Err(Error::invalid("message.role", "must be ROLE_USER"));
-    }
-    if !(1..=MOST_PARTS).contains(&message.parts.len()) {
-        return Err(Error::invalid("message.parts", format!("needs 1 to {MOST_PARTS} parts")));
-    }
-    if let Some(context) = &message.context_id {
-        check_id("message.contextId", context)?;
-        if caller.scope.is_anonymous() && !is_random_uuid(context) {
-            let cure = "anyone who knows a context id can read its tasks, so it must be a random UUID; \
-                        leave it out and use the one in the answer, or have the operator set auth.callers = \"trusted\"";
-            return Err(Error::invalid("message.contextId", cure));
-        }
-    }
-    if let Some(key) = message.metadata.keys().find(|key| key.starts_with(RESERVED_PREFIX)) {
-        return Err(Error::invalid(format!("message.metadata.{key}"), "only the server sets this key"));
-    }
-    if request.configuration.task_push_notification_config.is_some() {
-        return Err(Error::new(ErrorKind::PushNotificationNotSupported, "This agent sends no push notifications"));
-    }
-    Ok(())
-}
-
-pub(super) fn check_id(field: &str, id: &str) -> Result<(), Error> {
-    if id.is_empty() || id.len() > LONGEST_ID || id.bytes().any(|byte| byte.is_ascii_control()) {
-        return Err(Error::invalid(field, format!("needs 1 to {LONGEST_ID} bytes, with no control characters")));
-    }
-    Ok(())
+fn takes_no_message(state: TaskState) -> Error {
+    let cause = match state.is_final() {
+        true => format!("The task has ended in {}, and takes no more messages", state.name()),
+        false => "The task is not waiting for a message".into(),
+    };
+    Error::new(ErrorKind::UnsupportedOperation, cause)
 }

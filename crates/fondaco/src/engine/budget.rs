@@ -5,7 +5,11 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
+use bytes::Bytes;
 use fondaco_protocol::{Error, ErrorKind};
+
+/// Requests and answers up to this size are not counted, so that a full server still takes cancels and reads.
+const UNCOUNTED_BYTES: usize = 16 << 10;
 
 pub(crate) struct Budget {
     used: AtomicU64,
@@ -30,15 +34,41 @@ impl Budget {
         Ok(share)
     }
 
+    /// Makes `share` cover a buffer that has grown to `size`.
+    pub(crate) fn cover(self: &Arc<Self>, share: &mut Option<Share>, size: usize) -> Result<(), Error> {
+        if size <= UNCOUNTED_BYTES {
+            return Ok(());
+        }
+        let share = share.get_or_insert_with(|| Share { budget: self.clone(), amount: 0 });
+        share.grow(size - share.amount as usize)
+    }
+
+    /// Counts `bytes` for as long as any of them is still waiting to be sent.
+    pub(crate) fn hold(self: &Arc<Self>, bytes: Vec<u8>) -> Result<Bytes, Error> {
+        struct Held(Vec<u8>, Option<Share>);
+
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        let mut held = Held(bytes, None);
+        self.cover(&mut held.1, held.0.len())?;
+        Ok(Bytes::from_owner(held))
+    }
+
     pub(crate) fn is_unused(&self) -> bool {
         self.used.load(Ordering::SeqCst) == 0
     }
 }
 
 impl Share {
-    pub(crate) fn grow(&mut self, amount: usize) -> Result<(), Error> {
+    fn grow(&mut self, amount: usize) -> Result<(), Error> {
         let Budget { used, limit, refusal } = &*self.budget;
-        let within_limit = |used: u64| used.checked_add(amount as u64).filter(|total| total <= limit);
+        // A share that has the budget to itself may pass the limit, or it could never be served.
+        let within_limit =
+            |used: u64| used.checked_add(amount as u64).filter(|total| total <= limit || used == self.amount);
         used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, within_limit)
             .map_err(|_| Error::new(ErrorKind::Unavailable, *refusal))?;
         self.amount += amount as u64;

@@ -11,12 +11,15 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use fondaco_protocol::Event;
 use fondaco_store::{After, Claim, Outcome, Store, StoreError, TaskId, Write};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Run, run::End, watchers::Watchers};
+use super::{
+    Run,
+    run::{Batch, End},
+    watchers::Watchers,
+};
 
 /// A commit takes no further write once it has this much, so that small tasks do not wait behind many large ones.
 const COMMIT_BYTES: usize = 4 << 20;
@@ -33,23 +36,25 @@ pub(crate) struct Committer {
     /// Counts appends, to tell whether more are coming.
     pub(super) appended: AtomicU64,
     failing: AtomicBool,
+    /// How many more commits must succeed before a skill may again start ahead of its own.
+    caution: AtomicU64,
     closed: AtomicBool,
 }
 
 /// A write, with the run that it is from and its events.
-type Flight = (Write, (Arc<Run>, Vec<Event>));
+type Flight = (Write, (Arc<Run>, Batch));
 
 impl Committer {
     pub(super) fn new(store: Arc<dyn Store>) -> Self {
-        let (queue, queued, live, watchers, appended, failing, closed) = Default::default();
-        Self { store, queue, queued, live, watchers, appended, failing, closed }
+        let (queue, queued, live, watchers, appended, failing, caution, closed) = Default::default();
+        Self { store, queue, queued, live, watchers, appended, failing, caution, closed }
     }
 
     /// Queues the write that creates a task. Says whether it is already certain to get its claim, and likely to succeed.
     pub(super) fn schedule_new(&self, run: Arc<Run>, claim: Option<Claim>) -> bool {
         let id = run.task.id;
         // Under the lock, so that a duplicate is never committed ahead of the message that it repeats.
-        self.enqueue(run, || !self.is_failing() && self.store.reserve(claim, id))
+        self.enqueue(run, || self.caution.load(Ordering::Relaxed) == 0 && self.store.reserve(claim, id))
     }
 
     pub(super) fn schedule(&self, run: Arc<Run>) {
@@ -147,7 +152,7 @@ impl Committer {
         runs.retain(|run| {
             let must_wait = bytes >= COMMIT_BYTES || !tasks.insert(run.task.id);
             if !must_wait && let Some((write, events)) = run.take_write() {
-                bytes += write.events.weight();
+                bytes += write.events.size();
                 flights.push((write, (run.clone(), events)));
             }
             must_wait
@@ -166,6 +171,7 @@ impl Committer {
         let writes = Arc::new(writes);
         match self.store.commit(writes.clone()).await {
             Ok(outcomes) => {
+                self.caution.store(self.caution.load(Ordering::Relaxed).saturating_sub(1), Ordering::Relaxed);
                 if self.failing.swap(false, Ordering::Relaxed) {
                     tracing::info!("the store takes writes again");
                 }
@@ -183,7 +189,7 @@ impl Committer {
         }
     }
 
-    fn publish(&self, write: &Write, run: Arc<Run>, events: Vec<Event>) {
+    fn publish(&self, write: &Write, run: Arc<Run>, events: Batch) {
         let (id, goes_on) = (write.task.id, write.head.state.is_active());
         if goes_on || write.after != After::Nothing {
             let mut live = self.live.lock();
@@ -199,6 +205,7 @@ impl Committer {
 
     /// Work of which the store has nothing is refused. The rest is kept, and its agents wait.
     fn hold_back(&self, flights: impl Iterator<Item = Flight>, error: &StoreError) -> Vec<Flight> {
+        self.caution.store(1000, Ordering::Relaxed);
         if !self.failing.swap(true, Ordering::Relaxed) {
             tracing::error!(%error, "the store takes no writes, so new work is refused");
         }
@@ -216,11 +223,11 @@ impl Committer {
     /// Tries stalled writes apart from new ones and the smallest first, so that one that can never fit blocks no other.
     async fn retry(&self, mut stalled: Vec<Flight>) -> Vec<Flight> {
         stalled.retain(|(_, (run, _))| !run.has_ended());
-        stalled.sort_by_key(|(write, _)| std::cmp::Reverse(write.events.weight()));
+        stalled.sort_by_key(|(write, _)| std::cmp::Reverse(write.events.size()));
         loop {
             let (mut flights, mut tasks, mut bytes) = (Vec::new(), HashSet::default(), 0);
             while let Some(flight) = stalled.pop_if(|(write, _)| {
-                bytes += write.events.weight();
+                bytes += write.events.size();
                 (tasks.is_empty() || bytes <= COMMIT_BYTES / 16) && tasks.insert(write.task.id)
             }) {
                 flights.push(flight);

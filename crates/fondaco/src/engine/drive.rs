@@ -4,35 +4,43 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::Claim;
-use futures_util::FutureExt;
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{
+    sync::{AcquireError, OwnedSemaphorePermit},
+    task::unconstrained,
+};
 
-use super::{Cause, Engine, Phase, Run, cause::from_agent, replay::Replay, run::End, shutting_down, status_saying};
+use super::{
+    Cause, Engine, Phase, Run, Share, cause::from_agent, replay::Replay, run::End, shutting_down, status_saying,
+};
 use crate::{Result, Skill, Stop, Turn, handler::Outcome, stop::Reason};
 
 /// When a turn's function may begin.
 enum Gate {
-    Open(Option<OwnedSemaphorePermit>),
+    Open,
     /// Only the commit tells whether this is the one run of its message.
-    AfterCommit(Option<OwnedSemaphorePermit>),
-    /// The skill is at its concurrency.
-    Queued,
+    AfterCommit,
+    /// The skill is at its concurrency, and this is the turn's place in the line.
+    Queued(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
 }
 
 impl Engine {
+    /// Room for one more turn.
+    pub(super) fn take_slot(&self) -> Result<Share, Error> {
+        let slot = self.running_tasks.take(1)?;
+        if self.has_reached(Phase::Draining) { Err(shutting_down()) } else { Ok(slot) }
+    }
+
     /// Appends the event that opens a turn, to the log and to `replay`, and sets the skill going.
     /// A turn that was queued on a server that is gone is already open.
     pub(super) fn start_turn(
         self: &Arc<Self>,
+        slot: Share,
         skill: &Arc<Skill>,
         replay: &mut Replay,
         opening: Option<Event>,
         claim: Option<Claim>,
     ) -> Result<Arc<Run>, Error> {
-        let slot = self.running_tasks.take(1)?;
-        if self.has_reached(Phase::Draining) {
-            return Err(shutting_down());
-        }
         let is_new = replay.seq == 0;
         let run = Run::new(replay.task.clone(), self.store.lease(), replay.start(), claim);
         if let Some(event) = opening {
@@ -43,20 +51,20 @@ impl Engine {
         }
         run.hold([slot, self.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?]);
 
-        let place = skill.places.clone().map(|places| places.try_acquire_owned()).transpose();
-        if place.is_ok() {
+        let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
+        // Polled once here, which takes its place in the line in the order of arrival.
+        let mut line = skill.places.clone().map(|places| unconstrained(places.acquire_owned()).boxed());
+        if let Some(place) = line.as_mut().and_then(FutureExt::now_or_never) {
+            (*turn.0.place.lock(), line) = (place.ok(), None);
+        }
+        if line.is_none() {
             run.note(&self.committer, Event::status(TaskState::Working, None));
         }
-        let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
         let is_certain = is_new && self.committer.schedule_new(run.clone(), claim);
         if !is_new {
             self.committer.schedule(run.clone());
         }
-        let gate = match place {
-            Ok(place) if is_certain => Gate::Open(place),
-            Ok(place) => Gate::AfterCommit(place),
-            Err(_) => Gate::Queued,
-        };
+        let gate = line.map_or(if is_certain { Gate::Open } else { Gate::AfterCommit }, Gate::Queued);
         run.attach(tokio::spawn(drive(turn, gate)).abort_handle());
         Ok(run)
     }
@@ -64,13 +72,9 @@ impl Engine {
 
 async fn drive(turn: Turn, gate: Gate) {
     let (run, skill) = (&turn.0.run, &turn.0.skill);
-    let _place = match gate {
-        Gate::Open(place) => place,
-        gate => match Box::pin(pass(&turn, gate)).await {
-            Some(place) => place,
-            None => return,
-        },
-    };
+    if !matches!(gate, Gate::Open) && !Box::pin(pass(&turn, gate)).await {
+        return;
+    }
     let work = AssertUnwindSafe(async { finish(&turn, (skill.function)(turn.clone()).await) }).catch_unwind();
     let ended = match skill.timeout {
         None => work.await,
@@ -90,21 +94,21 @@ async fn drive(turn: Turn, gate: Gate) {
 }
 
 /// Waits until the function may begin, or finds that it never will.
-async fn pass(turn: &Turn, gate: Gate) -> Option<Option<OwnedSemaphorePermit>> {
+async fn pass(turn: &Turn, gate: Gate) -> bool {
     let (engine, run) = (&turn.0.engine, &turn.0.run);
-    let place = match gate {
-        Gate::Open(place) | Gate::AfterCommit(place) => place,
-        Gate::Queued => {
-            let place = turn.0.skill.places.clone()?.acquire_owned().await.ok();
-            if engine.has_reached(Phase::Draining) {
-                run.flushed().await.ok()?;
-                engine.committer.cut(run, End::Abandoned);
-            }
-            run.note(&engine.committer, Event::status(TaskState::Working, None)).then_some(place)?
+    if let Gate::Queued(line) = gate {
+        let place = line.await.ok();
+        *turn.0.place.lock() = place;
+        if engine.has_reached(Phase::Draining) {
+            let _ = run.flushed().await;
+            engine.committer.cut(run, End::Abandoned);
         }
-    };
+        if !run.note(&engine.committer, Event::status(TaskState::Working, None)) {
+            return false;
+        }
+    }
     // So a task that the store shows as submitted has certainly not begun, and is safe to start after a crash.
-    run.flushed().await.ok().map(|()| place)
+    run.flushed().await.is_ok()
 }
 
 /// Logs how the function ended. What is left is an error.

@@ -1,14 +1,14 @@
 //! When two messages are the same message.
 
-use std::{fmt, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use fondaco_protocol::{Content, Json, Message, Metadata, Micros};
 use fondaco_store::Claim;
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use sha2::{Digest as _, Sha256};
 use uuid::{Uuid, Variant};
 
 use super::Caller;
+use crate::free_form::meaning;
 
 /// Metadata that a retry may renew: trace data, signatures and payment.
 const PASSING_KEYS: [&str; 4] = ["traceparent", "tracestate", "baggage", "https://agboss.dev/a2a/mesh/v1"];
@@ -110,77 +110,7 @@ impl Digest {
     }
 
     fn add_json(&mut self, json: &Json) {
-        match json.parse::<Meaning>() {
-            Ok(meaning) => self.add(&meaning.0),
-            // Such as 1e999, which is JSON and fits no number.
-            Err(_) => self.add(json.as_str().as_bytes()),
-        }
-    }
-}
-
-/// A hash of a JSON value that ignores spacing, escapes and the order of keys, which clients change from try to try.
-struct Meaning([u8; 32]);
-
-impl Meaning {
-    fn of<E>(kind: u8, bytes: &[u8]) -> Result<Self, E> {
-        Ok(Self(Sha256::new().chain_update([kind]).chain_update(bytes).finalize().into()))
-    }
-}
-
-impl<'de> Deserialize<'de> for Meaning {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyJson)
-    }
-}
-
-struct AnyJson;
-
-impl<'de> Visitor<'de> for AnyJson {
-    type Value = Meaning;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Meaning, E> {
-        Meaning::of(b'n', &[])
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Meaning, E> {
-        Meaning::of(b'b', &[value.into()])
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Meaning, E> {
-        Meaning::of(b'u', &value.to_le_bytes())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Meaning, E> {
-        Meaning::of(b'i', &value.to_le_bytes())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Meaning, E> {
-        Meaning::of(b'f', &value.to_le_bytes())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Meaning, E> {
-        Meaning::of(b's', value.as_bytes())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Meaning, A::Error> {
-        let mut hasher = Sha256::new();
-        hasher.update(b"[");
-        while let Some(Meaning(item)) = items.next_element()? {
-            hasher.update(item);
-        }
-        Ok(Meaning(hasher.finalize().into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Meaning, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((Meaning(key), Meaning(value))) = fields.next_entry()? {
-            entries.push([key, value]);
-        }
-        entries.sort_unstable();
-        Meaning::of(b'{', entries.as_flattened().as_flattened())
+        // A message with a value that has no meaning is refused before this.
+        self.add(&meaning(json.as_str()).unwrap_or_default());
     }
 }

@@ -1,6 +1,6 @@
 //! Following a task's log: from memory while the reader keeps up, and from the store when it does not.
 //!
-//! A reader holds only its position, so one that stalls costs nothing and never misses an event.
+//! A reader holds only its position, so one that stalls holds nobody up and never misses an event.
 
 use std::{ops::Range, sync::Arc, time::Duration};
 

@@ -4,7 +4,7 @@ use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use fondaco_protocol::{Error, ListTasksRequest, ListTasksResponse, Micros, TaskState};
 use fondaco_store::{Cursor, Query, TaskId, short_hash};
 
-use super::{Caller, Engine, admission::check_id, history_length, store_failed};
+use super::{Caller, Engine, history_length, store_failed, validation::check_id};
 
 /// A page ends early once it holds this much.
 const PAGE_BYTES: u64 = 16 << 20;

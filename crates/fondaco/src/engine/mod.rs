@@ -17,6 +17,7 @@ mod replicas;
 mod run;
 mod updates;
 mod upkeep;
+mod validation;
 mod watchers;
 
 use std::{
@@ -44,6 +45,7 @@ pub(crate) struct Engine {
     pub(crate) limits: Limits,
     pub(crate) committer: Committer,
     pub(crate) input_memory: Arc<Budget>,
+    pub(crate) output_memory: Arc<Budget>,
     retention: Retention,
     store: Arc<dyn Store>,
     /// Each agent, with the scope of its callers who have no credentials.
@@ -85,6 +87,7 @@ impl Engine {
         Self {
             committer: Committer::new(store.clone()),
             input_memory: Budget::new(limits.input_memory.0, "The server holds too much input to take more"),
+            output_memory: Budget::new(limits.output_memory.0, "The server holds too many answers to make another"),
             running_tasks: Budget::new(limits.running_tasks as u64, "The server runs too many tasks to take another"),
             streams: Budget::new(limits.streams as u64, "The server has too many open streams to open another"),
             agents: agents.into_iter().map(with_scope).collect(),

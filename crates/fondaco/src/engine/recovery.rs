@@ -45,7 +45,13 @@ impl Engine {
             return Ok(self.fail_orphan(record, &Cause::RepeatedTooOften(MOST_RESTARTS + 1)));
         }
         replay.output_bytes = replay.output_before_turn;
-        self.start_turn(skill, &mut replay, has_begun.then(|| Event::Restarted { at: Micros::now() }), None)
+        self.start_turn(
+            self.take_slot()?,
+            skill,
+            &mut replay,
+            has_begun.then(|| Event::Restarted { at: Micros::now() }),
+            None,
+        )
     }
 
     fn fail_orphan(&self, record: Record, cause: &Cause) -> Arc<Run> {

@@ -46,9 +46,12 @@ impl Engine {
     /// The task as of event `through`, with or without its artifacts.
     pub(super) async fn replay(&self, record: &Record, through: u64, with_outputs: bool) -> Result<Replay, Error> {
         let mut replay = Replay { head: record.head, ..Replay::empty(Arc::new(record.identity.clone())) };
+        let (mut share, mut weight) = (None, 0);
         while replay.seq < through {
             let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
             let entries = self.read(record, span).await?;
+            weight += entries.iter().map(|entry| entry.weight).sum::<usize>();
+            self.output_memory.cover(&mut share, weight)?;
             replay.seq = entries.last().map_or(through, |entry| entry.seq);
             for Entry { seq, weight, event } in entries {
                 match event {

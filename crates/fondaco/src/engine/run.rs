@@ -55,6 +55,7 @@ struct State {
     claim: Option<Claim>,
     pending: Vec<Event>,
     encoded: Segment,
+    pending_weight: usize,
     /// The numbers of the last event that was appended, and the last that is durable.
     appended: u64,
     committed: u64,
@@ -118,6 +119,7 @@ impl Run {
             claim,
             pending: Vec::new(),
             encoded: Segment::default(),
+            pending_weight: 0,
             appended: seq,
             committed: seq,
             // Until its maker schedules it, so that the first events are committed together.
@@ -142,7 +144,7 @@ impl Run {
     ) -> Result<bool, Refusal> {
         let mut state = self.state.lock();
         let appended = events.into_iter().try_for_each(|event| state.append(event, output_limit));
-        let is_ahead = state.encoded.weight() > UNCOMMITTED_BYTES;
+        let is_ahead = state.pending_weight > UNCOMMITTED_BYTES;
         let schedule = !state.pending.is_empty() && !mem::replace(&mut state.scheduled, true);
         drop(state);
         committer.appended.fetch_add(1, Ordering::Relaxed);
@@ -171,7 +173,7 @@ impl Run {
     }
 
     pub(super) fn uncommitted_weight(&self) -> usize {
-        self.state.lock().encoded.weight()
+        self.state.lock().pending_weight
     }
 
     /// Has the agent stopped when the run ends.
@@ -240,7 +242,7 @@ impl Run {
     }
 
     /// Hands the uncommitted events to the committer.
-    pub(super) fn take_write(&self) -> Option<(Write, Vec<Event>)> {
+    pub(super) fn take_write(&self) -> Option<(Write, Batch)> {
         let mut state = self.state.lock();
         if state.end.is_some() {
             return None;
@@ -255,7 +257,8 @@ impl Run {
             stamp: rand::random(),
         };
         state.after = After::Seq(state.appended);
-        Some((write, mem::take(&mut state.pending)))
+        let (events, bytes) = (mem::take(&mut state.pending), mem::take(&mut state.pending_weight));
+        Some((write, Batch { after: state.committed, events, bytes }))
     }
 
     /// Whether the store has, or after a lost answer may have, something from this run.
@@ -274,9 +277,8 @@ impl Run {
     }
 
     /// Shows committed events to readers, and says whether more are waiting.
-    pub(super) fn publish(&self, write: &Write, events: Vec<Event>) -> bool {
+    pub(super) fn publish(&self, write: &Write, batch: Batch) -> bool {
         let mut state = self.state.lock();
-        let batch = Batch { after: state.committed, events, bytes: write.events.weight() };
         state.committed += write.events.count();
         state.tail_bytes += batch.bytes;
         while state.tail_bytes > TAIL_BYTES
@@ -330,18 +332,17 @@ impl State {
             event,
             Event::Received(_) | Event::Restarted { .. } | Event::Status { message: None, saved: None, .. }
         );
-        let bytes = self.encoded.push(&event);
-        let output_bytes = self.output_bytes + if from_agent { bytes as u64 } else { 0 };
-        let admitted = match output_bytes > output_limit && from_agent {
+        let room = if from_agent { output_limit.saturating_sub(self.output_bytes) } else { u64::MAX };
+        let weight = self.encoded.push_if(&event, |weight| match weight as u64 > room {
             true => Err(Refusal::TooLarge),
             false => self.lifecycle.admit(&event).map_err(Refusal::Illegal),
-        };
-        admitted.inspect_err(|_| self.encoded.pop(bytes))?;
+        })?;
         if let Some((state, updated)) = event.transition() {
             self.head = Head { state, replied: matches!(event, Event::Replied { .. }), updated };
         }
         self.has_reported |= from_agent;
-        self.output_bytes = output_bytes;
+        self.output_bytes += if from_agent { weight as u64 } else { 0 };
+        self.pending_weight += weight;
         self.appended += 1;
         self.pending.push(event);
         Ok(())

@@ -15,7 +15,7 @@ use crate::{
     engine::{Engine, Share},
 };
 
-/// A sender earns a second for each this many bytes, so one that drips cannot hold a connection for long.
+/// A sender earns a second for each this many bytes, up to the time-out, so one that drips cannot hold a connection for long.
 const SLOWEST_BYTES_PER_SECOND: f64 = 16.0 * 1024.0;
 
 pub(super) trait Incoming: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static {}
@@ -33,7 +33,7 @@ pub(super) struct Unread<B: Incoming> {
 /// A whole body, and its share of the server's memory.
 pub(super) struct Received {
     pub(super) bytes: Bytes,
-    _share: Share,
+    _share: Option<Share>,
 }
 
 impl<B: Incoming> Unread<B> {
@@ -60,8 +60,8 @@ impl<B: Incoming> Unread<B> {
     async fn read(&mut self, engine: &Engine) -> Result<Received, Error> {
         let limit = engine.limits.request_size;
         let too_large = || Error::new(ErrorKind::TooLarge, format!("The request is larger than the limit of {limit}"));
-        let (mut share, mut chunks, mut size) = (engine.input_memory.take(0)?, Chunks::default(), 0);
-        let mut started = None;
+        let (mut share, mut chunks, mut size) = (None, Chunks::default(), 0);
+        let (mut deadline, mut paid_for) = (None, 0);
         while let Some(body) = self.body.as_mut().filter(|body| !body.is_end_stream()) {
             if body.size_hint().lower().saturating_add(size as u64) > limit.0 {
                 return Err(too_large());
@@ -71,9 +71,11 @@ impl<B: Incoming> Unread<B> {
             let frame = match body.frame().now_or_never() {
                 Some(frame) => Ok(frame),
                 None => {
-                    let earned = Duration::from_secs_f64(size as f64 / SLOWEST_BYTES_PER_SECOND);
-                    let allowed = (*started.get_or_insert_with(Instant::now) + earned).min(Instant::now());
-                    Box::pin(timeout_at(allowed + self.patience, body.frame())).await
+                    let earned = Duration::from_secs_f64((size - paid_for) as f64 / SLOWEST_BYTES_PER_SECOND);
+                    let latest = Instant::now() + self.patience;
+                    let allowed = deadline.map_or(latest, |deadline: Instant| latest.min(deadline + earned));
+                    (deadline, paid_for) = (Some(allowed), size);
+                    Box::pin(timeout_at(allowed, body.frame())).await
                 }
             };
             let chunk = match frame {
@@ -91,7 +93,7 @@ impl<B: Incoming> Unread<B> {
             if size as u64 > limit.0 {
                 return Err(too_large());
             }
-            share.grow(chunk.len())?;
+            engine.input_memory.cover(&mut share, size)?;
             chunks.push(chunk);
         }
         self.body = None;

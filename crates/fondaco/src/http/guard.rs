@@ -39,6 +39,11 @@ impl Guard {
             .rsplit_once(':')
             .filter(|(_, port)| port.parse::<u16>().is_ok())
             .map_or(authority, |split| split.0);
+        if self.local_only && peer.is_none() {
+            return forbid(
+                "The caller's address is unknown; serve the router with ConnectInfo, or set Server::callers",
+            );
+        }
         if self.local_only && peer.is_some_and(|peer| !peer.ip().to_canonical().is_loopback()) {
             return forbid("This agent serves only its own machine until its operator sets auth.callers");
         }

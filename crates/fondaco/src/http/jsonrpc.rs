@@ -51,13 +51,17 @@ pub(super) async fn answer(engine: &Arc<Engine>, caller: &Caller<'_>, head: &Par
         Err(error) => return refusal(None, &error, status_of(&error)),
     };
     drop(body);
-    let stream = |updates| sse::respond(updates, &id, engine.limits.keep_alive);
+    let stream = |updates| sse::respond(updates, &id, engine);
     let response = match call {
-        Ok(Call::Send(request)) => engine.send(caller, request).await.map(|answer| result(&id, &answer)),
+        Ok(Call::Send(request)) => engine.send(caller, request).await.and_then(|answer| result(engine, &id, &answer)),
         Ok(Call::Stream(request)) => engine.stream(caller, request).await.map(stream),
-        Ok(Call::Get(request)) => engine.get(caller, request).await.map(|task| result(&id, task.json())),
-        Ok(Call::List(request)) => Box::pin(engine.list(caller, request)).await.map(|page| result(&id, &page)),
-        Ok(Call::Cancel(request)) => Box::pin(engine.cancel(caller, request)).await.map(|task| result(&id, &task)),
+        Ok(Call::Get(request)) => engine.get(caller, request).await.and_then(|task| result(engine, &id, task.json())),
+        Ok(Call::List(request)) => {
+            Box::pin(engine.list(caller, request)).await.and_then(|page| result(engine, &id, &page))
+        }
+        Ok(Call::Cancel(request)) => {
+            Box::pin(engine.cancel(caller, request)).await.and_then(|task| result(engine, &id, &task))
+        }
         Ok(Call::Subscribe(request)) => {
             Box::pin(engine.subscribe(caller, request, header_text(head, "last-event-id"))).await.map(stream)
         }
@@ -152,10 +156,10 @@ pub(super) fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
     );
 }
 
-fn result(id: &str, value: &impl Serialize) -> Response<Body> {
+fn result(engine: &Engine, id: &str, value: &impl Serialize) -> Result<Response<Body>, Error> {
     let mut body = Vec::with_capacity(2048);
     write_response(&mut body, id, "result", value);
-    json(StatusCode::OK, body)
+    Ok(json(StatusCode::OK, engine.output_memory.hold(body)?))
 }
 
 pub(super) fn refusal(id: Option<&str>, error: &Error, status: StatusCode) -> Response<Body> {

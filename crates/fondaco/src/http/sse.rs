@@ -20,23 +20,24 @@ use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::jsonrpc::{write_error, write_response};
-use crate::engine::{Update, Updates};
+use crate::engine::{Engine, Update, Updates};
 
 /// About what the envelope and the ids add to an event.
 const EVENT_OVERHEAD: usize = 128;
 
-pub(super) fn respond(updates: Updates, request_id: &str, keep_alive: Duration) -> Response<Body> {
-    let frames = stream::unfold(Some((updates, request_id.to_owned())), async |state| {
-        let (mut updates, id) = state?;
-        let mut out = Vec::new();
-        match updates.next().await {
-            Ok(update) => write_update(&mut out, &id, &updates, &update?),
+pub(super) fn respond(updates: Updates, request_id: &str, engine: &Engine) -> Response<Body> {
+    let keep_alive = engine.limits.keep_alive;
+    let frames = stream::unfold(Some((updates, request_id.to_owned(), engine.output_memory.clone())), async |state| {
+        let (mut updates, id, memory) = state?;
+        let frame = updates.next().await.transpose()?.and_then(|update| memory.hold(encode(&id, &updates, &update)));
+        match frame {
+            Ok(frame) => Some((frame, Some((updates, id, memory)))),
             Err(error) => {
+                let mut out = Vec::new();
                 write_event(&mut out, None, |out| write_error(out, &id, &error));
-                return Some((out, None));
+                Some((out.into(), None))
             }
         }
-        Some((out, Some((updates, id))))
     });
     let body =
         KeptAlive { frames: Box::pin(frames), period: keep_alive, silence: Box::pin(sleep(keep_alive)), sent: false };
@@ -47,7 +48,9 @@ pub(super) fn respond(updates: Updates, request_id: &str, keep_alive: Duration) 
     response
 }
 
-fn write_update(out: &mut Vec<u8>, id: &str, updates: &Updates, update: &Update) {
+fn encode(id: &str, updates: &Updates, update: &Update) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let out = &mut frame;
     let write = |out: &mut Vec<u8>, seq, response: &StreamResponse| {
         write_event(out, seq, |out| write_response(out, id, "result", response));
     };
@@ -64,6 +67,7 @@ fn write_update(out: &mut Vec<u8>, id: &str, updates: &Updates, update: &Update)
             }
         }
     }
+    frame
 }
 
 fn write_event(out: &mut Vec<u8>, seq: Option<u64>, write_data: impl FnOnce(&mut Vec<u8>)) {
@@ -83,7 +87,7 @@ struct KeptAlive<S> {
     sent: bool,
 }
 
-impl<S: Stream<Item = Vec<u8>>> hyper::body::Body for KeptAlive<S> {
+impl<S: Stream<Item = Bytes>> hyper::body::Body for KeptAlive<S> {
     type Data = Bytes;
     type Error = Infallible;
 
@@ -93,7 +97,7 @@ impl<S: Stream<Item = Vec<u8>>> hyper::body::Body for KeptAlive<S> {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let this = &mut *self;
         let frame = match this.frames.as_mut().poll_next(context) {
-            Poll::Ready(frame) => frame.map(Bytes::from),
+            Poll::Ready(frame) => frame,
             Poll::Pending => {
                 if std::mem::take(&mut this.sent) {
                     this.silence.as_mut().reset(Instant::now() + this.period);
