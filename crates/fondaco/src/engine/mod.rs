@@ -24,11 +24,11 @@ use std::{
     net::IpAddr,
     sync::{
         Arc,
-        atomic::{AtomicU8, Ordering},
+        atomic::{AtomicI64, AtomicU8, Ordering},
     },
 };
 
-use fondaco_protocol::{Error, ErrorKind};
+use fondaco_protocol::{Error, ErrorKind, Micros};
 use fondaco_store::{Identity, Scope, Store, StoreError, TaskId};
 
 pub(crate) use self::{
@@ -140,7 +140,12 @@ fn store_unavailable() -> Error {
 
 /// Logs the cause, which is not for callers.
 fn store_failed(error: StoreError) -> Error {
-    tracing::error!(%error, "the store could not be read");
+    // In an outage every request fails alike, and a line a second says enough.
+    static LOGGED_IN_SECOND: AtomicI64 = AtomicI64::new(0);
+    let second = Micros::now().0 / 1_000_000;
+    if LOGGED_IN_SECOND.swap(second, Ordering::Relaxed) != second || matches!(error, StoreError::Damaged(_)) {
+        tracing::error!(%error, "the store could not be read");
+    }
     match error {
         StoreError::Damaged(_) => Error::new(ErrorKind::Internal, "Internal error"),
         _ => store_unavailable(),
