@@ -70,7 +70,7 @@ async fn each_bad_request_gets_its_error() {
         (send("taskId", unknown["id"].clone()), -32001, "not found"),
         (configured(json!({"historyLength": -1})), -32602, "configuration.historyLength"),
         (configured(json!({"returnImmediately": "yes"})), -32602, "configuration.returnImmediately"),
-        (configured(json!({"taskPushNotificationConfig": {"url": "x"}})), -32003, "push"),
+        (configured(json!({"taskPushNotificationConfig": {"url": "x"}})), -32602, "url"),
         (call("GetTask", json!({})), -32602, "missing field `id`"),
         (call("GetTask", json!({"id": "ffffffff-ffff-ffff-ffff-ffffffffffff"})), -32001, "not found"),
         (call("GetTask", json!({"id": "x", "historyLength": 1.5})), -32602, "historyLength"),
@@ -80,7 +80,7 @@ async fn each_bad_request_gets_its_error() {
         (call("ListTasks", json!({"pageSize": 101})), -32602, "pageSize"),
         (call("ListTasks", json!({"status": "done"})), -32602, "TASK_STATE_COMPLETED"),
         (call("ListTasks", json!({"statusTimestampAfter": "yesterday"})), -32602, "statusTimestampAfter"),
-        (call("GetTaskPushNotificationConfig", unknown.clone()), -32003, "push"),
+        (call("GetTaskPushNotificationConfig", unknown.clone()), -32602, "taskId"),
         (call("GetExtendedAgentCard", json!({})), -32004, "extended"),
     ] {
         let shown = body[..body.len().min(200)].to_owned();

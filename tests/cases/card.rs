@@ -12,11 +12,18 @@ fn shouter(id: &str) -> Agent {
 async fn the_card_is_derived_and_can_be_cached() {
     let server = TestServer::start(shouter("shouter")).await;
     let client = Client::new(server.url());
-    let modes = json!(["text/plain"]);
+    let (modes, rpc, rest) = (json!(["text/plain"]), server.url() + "/a2a", server.url() + "/rest");
+    let interface =
+        |url: &str, binding, version| json!({"url": url, "protocolBinding": binding, "protocolVersion": version});
     let expected = json!({
         "name": "shouter", "description": "shouter", "version": "1.0.0",
-        "supportedInterfaces": [{"url": server.url() + "/a2a", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-        "capabilities": {"streaming": true, "pushNotifications": false},
+        "supportedInterfaces": [
+            interface(&rpc, "JSONRPC", "1.0"), interface(&rest, "HTTP+JSON", "1.0"), interface(&server.url()[7..], "GRPC", "1.0"),
+            interface(&rpc, "JSONRPC", "0.3"), interface(&rest, "HTTP+JSON", "0.3")
+        ],
+        "url": rpc, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC",
+        "additionalInterfaces": [{"url": rpc, "transport": "JSONRPC"}, {"url": rest, "transport": "HTTP+JSON"}],
+        "capabilities": {"streaming": true, "pushNotifications": true},
         "defaultInputModes": modes, "defaultOutputModes": modes,
         "skills": [{
             "id": "shout", "name": "shout", "description": "shout", "tags": ["shout"],

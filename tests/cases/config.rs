@@ -50,7 +50,8 @@ async fn every_descriptive_field_reaches_the_card_however_the_file_is_saved() {
         place.write("fondaco.toml", saved);
         let server = Process::serve(place.command("fondaco").arg("serve"));
         let mut card = server.client.card().await;
-        card.as_object_mut().unwrap().retain(|key, _| !matches!(key.as_str(), "supportedInterfaces" | "capabilities"));
+        let derived = "supportedInterfaces capabilities url protocolVersion preferredTransport additionalInterfaces";
+        card.as_object_mut().unwrap().retain(|key, _| !derived.split(' ').any(|derived| derived == key));
         let expected = json!({
             "name": "Météo", "description": "Forecasts", "version": "2.1.0",
             "iconUrl": "https://example.com/icon.png", "documentationUrl": "https://example.com/docs",
@@ -94,6 +95,9 @@ fn a_mistake_names_its_file_line_and_key() {
         (top("[limits]\nstreams = 0"), "3: limits.streams".into(), "above zero"),
         (top("[limits]\nrequest_size = \"big\""), "3: limits.request_size".into(), "big"),
         (top("[retention]\nfinished = 30"), "3: retention.finished".into(), "duration"),
+        (top("cors_origins = [\"https://a.example/\"]"), "2: cors_origins".into(), "not an origin"),
+        (top("outbound.allow = [\"*\"]"), "2: outbound.allow".into(), "bare host name"),
+        (top("public_grpc = \"https://a.example\""), "2: public_grpc".into(), "a port"),
         (top("[agents.b]"), "2: agents.b".into(), "no skill"),
         (top("[agents.\"b c\".skills.s]"), "2: agents.b c".into(), "an id starts with"),
         (String::new(), "1: agents".into(), "there is none"),

@@ -17,6 +17,7 @@ macro_rules! on_each_store {
 }
 
 mod bad_input;
+mod bindings;
 mod card;
 mod chaos;
 mod command;
@@ -26,6 +27,7 @@ mod crashes;
 mod duplicates;
 mod endurance;
 mod examples;
+mod fronting;
 mod listing;
 mod outages;
 mod postgres_database;
@@ -35,3 +37,4 @@ mod store;
 mod streams;
 mod turns;
 mod typed;
+mod webhooks;

@@ -46,6 +46,7 @@ async fn an_outage_longer_than_the_lease_refuses_work_and_loses_none() {
     assert_eq!(place.read("runs"), "");
 
     cluster.start();
+    let _newcomer = place.spawn(&json!({"limits": {"lease": "10s"}}));
     for stream in streams {
         let task = rebuild(&stream.rest().await);
         assert_eq!((state(&task), text(&task).as_str()), ("COMPLETED", "ab"));
@@ -102,4 +103,39 @@ async fn a_database_that_stops_answering_is_given_up_on_and_found_again() {
     assert_eq!(state(&retried(async || client.try_send(sent.clone()).await).await.unwrap()), "COMPLETED");
     assert_eq!(place.read("runs"), ".");
     wait_for_health(client, 200).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_whose_end_a_failover_lost_does_not_stay_working() {
+    let place = Place::postgres();
+    let server = place.spawn(&json!({}));
+    let task = server.client.start(message(format!("until {}", place.path("go")))).await;
+    Cluster::sql(&place.store, "CREATE TABLE standby AS TABLE fondaco.tasks");
+    place.write("go", "");
+    server.client.settled(&task).await;
+    Cluster::sql(&place.store, "DELETE FROM fondaco.tasks; INSERT INTO fondaco.tasks TABLE standby");
+    let stage = || Cluster::sql(&place.store, "SELECT stage FROM fondaco.tasks");
+    eventually("the task to fail", async || (stage() == "6").then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn connections_do_not_pile_up_behind_a_lock() {
+    let place = Place::postgres();
+    let server = place.spawn(&json!({"limits": {"lease": "60s"}}));
+    let paused = server.client.send(message("ask Well?")).await;
+    let (url, others) = (
+        place.store.clone(),
+        "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'fondaco'",
+    );
+    let locker = tokio::task::spawn_blocking(move || {
+        Cluster::sql(&url, &format!("LOCK fondaco.tasks; SELECT pg_sleep(12); SELECT count(*) {others}"))
+    });
+    let ask = async || {
+        while !locker.is_finished() {
+            let _ = server.client.try_get(&paused).await;
+        }
+    };
+    futures_util::future::join_all((0..8).map(|_| ask())).await;
+    let connections: usize = locker.await.unwrap().parse().unwrap();
+    assert!(connections <= 14, "{connections}");
 }

@@ -113,19 +113,25 @@ async fn a_newer_or_foreign_database_is_refused_untouched() {
     let place = Place::postgres();
     Cluster::sql(&place.store, "CREATE SCHEMA fondaco; CREATE TABLE fondaco.recipes (name text)");
     assert!(refusal_to_serve(&place).contains("not a Fondaco store"));
+    let (server, name) = place.store.rsplit_once('/').unwrap();
+    Cluster::sql(server, &format!("CREATE DATABASE {name}_latin ENCODING LATIN1 TEMPLATE template0"));
+    assert!(refusal_to_serve(&Place::at(format!("{}_latin", place.store))).contains("must be UTF8"));
+    assert!(!refusal_to_serve(&Place::at("host=db password=hunter2".into())).contains("hunter2"));
     let missing = Place::at(place.store.replace("postgres@", "postgres:hunter2@") + "_missing");
     let said = refusal_to_serve(&missing);
     assert!(said.contains("does not exist") && !said.contains("hunter2"), "{said}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn commits_are_synced_even_where_the_database_would_not() {
+async fn owning_the_schema_is_enough_and_commits_are_synced_even_where_the_database_would_not() {
     let place = Place::postgres();
-    open(&place).await.close().await;
-    let name = place.store.rsplit('/').next().unwrap();
+    let name = place.store.rsplit('/').next().unwrap().to_owned();
+    Cluster::sql(&place.store, &format!("CREATE ROLE {name} LOGIN; CREATE SCHEMA fondaco AUTHORIZATION {name}"));
+    let owner = Place::at(place.store.replace("postgres@", &format!("{name}@")));
+    open(&owner).await.close().await;
     let check = "ALTER TABLE fondaco.tasks ADD CHECK (current_setting('synchronous_commit') = 'on')";
     Cluster::sql(&place.store, &format!("ALTER DATABASE {name} SET synchronous_commit = off; {check}"));
-    assert_eq!(text(&place.serve(|server| server).await.1.send(message("say a")).await), "a");
+    assert_eq!(text(&owner.serve(|server| server).await.1.send(message("say a")).await), "a");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -160,3 +160,16 @@ async fn a_replica_that_drains_hands_over_without_waiting_for_its_lease() {
     assert_eq!(text(&staying.client.get(&finishing).await), "whole");
     assert_eq!(text(&staying.client.settled(&moving).await), "moved");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_queued_task_with_a_long_message_moves_to_a_busy_replica() {
+    let (place, dying, busy) = two(&json!({}));
+    dying.client.start(message("@single wait")).await;
+    busy.client.start(message(format!("@single until {}", place.path("go")))).await;
+    let queued = dying.client.start(message(format!("@single say moved;{}say on", " ".repeat(5000)))).await;
+    drop(dying);
+    let is_adopted = "SELECT bool_and(holder IN (SELECT id FROM fondaco.leases)) AND count(*) = 2 FROM fondaco.tasks WHERE stage < 3";
+    eventually("the adoption", async || (Cluster::sql(&place.store, is_adopted) == "t").then_some(())).await;
+    place.write("go", "");
+    assert_eq!(text(&busy.client.settled(&queued).await), "movedon");
+}

@@ -3,10 +3,7 @@
 import asyncio
 import re
 import shlex
-import subprocess
 import uuid
-from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
@@ -24,19 +21,9 @@ from a2a.types import (
     TaskNotFoundError,
     TaskState,
 )
+from servers import ROOT, served
 
-ROOT = Path(__file__).resolve().parents[2]
 README_COMMAND = shlex.split(re.search(r"^cargo run .*serve.*$", (ROOT / "README.md").read_text(), re.M)[0])
-
-
-@contextmanager
-def served(command, folder=ROOT):
-    """Yields the server's URL, and ends it with SIGKILL."""
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.kill()
 
 
 async def connect(url, streaming=True):

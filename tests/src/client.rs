@@ -71,7 +71,8 @@ impl Client {
         Self::read(request.send().await?).await
     }
 
-    pub(crate) async fn read(response: Response) -> Result<Value, Refusal> {
+    /// Reads a response that is not a stream.
+    pub async fn read(response: Response) -> Result<Value, Refusal> {
         Refusal::or_result(response.status().as_u16(), response.json().await?)
     }
 

@@ -5,6 +5,7 @@ mod place;
 mod postgres;
 mod process;
 mod proxy;
+mod receiver;
 mod scripted;
 mod stream;
 
@@ -15,6 +16,7 @@ pub use place::Place;
 pub use postgres::Cluster;
 pub use process::{Process, binary};
 pub use proxy::Proxy;
+pub use receiver::Receiver;
 pub use scripted::{counted, scripted};
 pub use stream::{Stream, rebuild};
 

@@ -10,6 +10,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (key, value) in serde_json::from_str::<serde_json::Map<String, Value>>(&settings)? {
         server = match key.as_str() {
             "callers" => server.callers(from_value(value)?),
+            "allow" => server.allow_private_destination(from_value::<String>(value)?.parse()?),
             "limits" => from_value(value).map(|set| server.limits(|limits| *limits = set))?,
             "retention" => from_value(value).map(|set| server.retention(|retention| *retention = set))?,
             _ => return Err(format!("unknown setting {key}").into()),

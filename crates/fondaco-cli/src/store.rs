@@ -67,10 +67,9 @@ async fn copy(from: &Location, to: &Location) -> Result<()> {
 
 fn describe(location: &Location, summary: &Summary, as_json: bool) -> String {
     let Summary { format, bytes, tasks } = summary;
-    let short = |name: &str| name.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-");
-    let by_state = tasks.iter().map(|(state, count)| (short(state.name()), *count));
+    let by_state = tasks.iter().map(|(state, count)| (state.short_name(), *count));
     if as_json {
-        let tasks: Map<_, _> = by_state.map(|(state, count)| (state, count.into())).collect();
+        let tasks: Map<_, _> = by_state.map(|(state, count)| (state.into(), count.into())).collect();
         return format!(
             "{}\n",
             json!({"store": location.to_string(), "format": format, "bytes": bytes, "tasks": tasks})

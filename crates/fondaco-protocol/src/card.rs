@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Json, lenient};
+use crate::{Json, Version, lenient};
 
 /// What an agent is, what it can do, and where to call it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,48 @@ pub struct AgentCard {
     pub default_output_modes: Vec<String>,
     /// What it can do.
     pub skills: Vec<AgentSkill>,
+    /// For 0.3 clients: where to call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// For 0.3 clients: the version spoken there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol_version: Option<String>,
+    /// For 0.3 clients: the binding spoken there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preferred_transport: Option<String>,
+    /// For 0.3 clients: every way to call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub additional_interfaces: Vec<LegacyInterface>,
+    /// For 0.3 clients: whether there is an extended card.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub supports_authenticated_extended_card: Option<bool>,
+}
+
+impl AgentCard {
+    /// The card as 1.0 alone defines it.
+    #[must_use]
+    pub fn without_legacy_fields(self) -> Self {
+        let (url, protocol_version, preferred_transport, additional_interfaces, supports_authenticated_extended_card) =
+            Default::default();
+        Self {
+            url,
+            protocol_version,
+            preferred_transport,
+            additional_interfaces,
+            supports_authenticated_extended_card,
+            ..self
+        }
+    }
+}
+
+/// One way to call an agent in 0.3.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LegacyInterface {
+    /// The address.
+    pub url: String,
+    /// The binding.
+    pub transport: String,
 }
 
 /// One way to call an agent.
@@ -47,12 +89,20 @@ pub struct AgentInterface {
     pub protocol_binding: String,
     /// The A2A version spoken there.
     pub protocol_version: String,
+    /// What to put in each request's `tenant`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
 }
 
 impl AgentInterface {
-    /// JSON-RPC at `url`, in this crate's version of A2A.
-    pub fn json_rpc(url: String) -> Self {
-        Self { url, protocol_binding: "JSONRPC".into(), protocol_version: crate::VERSION.into() }
+    /// This binding and version, at `url`.
+    pub fn new(url: impl Into<String>, binding: &str, version: Version) -> Self {
+        Self {
+            url: url.into(),
+            protocol_binding: binding.into(),
+            protocol_version: version.name().into(),
+            tenant: None,
+        }
     }
 }
 
@@ -77,6 +127,9 @@ pub struct AgentCapabilities {
     /// Whether it calls webhooks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push_notifications: Option<bool>,
+    /// Whether known callers can get a fuller card.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extended_agent_card: Option<bool>,
     /// The extensions that it supports.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extensions: Vec<AgentExtension>,

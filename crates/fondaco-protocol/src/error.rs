@@ -37,6 +37,8 @@ pub enum ErrorKind {
     UnsupportedOperation,
     /// The body or a part has a media type that is not taken.
     ContentTypeNotSupported,
+    /// The caller has not activated an extension that the agent needs.
+    ExtensionSupportRequired,
     /// The server does not speak this version of A2A.
     VersionNotSupported,
 }
@@ -50,6 +52,40 @@ impl ErrorKind {
     /// The `reason` of the error's `google.rpc.ErrorInfo`.
     pub fn reason(self) -> &'static str {
         self.names().1
+    }
+
+    /// The status in HTTP+JSON.
+    pub fn http_status(self) -> u16 {
+        match self {
+            Self::Forbidden => 403,
+            Self::MethodNotFound | Self::TaskNotFound => 404,
+            Self::RequestTimeout => 408,
+            Self::TooLarge => 413,
+            Self::Internal => 500,
+            Self::Unavailable => 503,
+            _ => 400,
+        }
+    }
+
+    /// The number and the name of the gRPC status.
+    pub fn grpc_status(self) -> (i32, &'static str) {
+        match self {
+            Self::Parse | Self::InvalidRequest | Self::InvalidParams | Self::ContentTypeNotSupported => {
+                (3, "INVALID_ARGUMENT")
+            }
+            Self::RequestTimeout => (4, "DEADLINE_EXCEEDED"),
+            Self::TaskNotFound => (5, "NOT_FOUND"),
+            Self::Forbidden => (7, "PERMISSION_DENIED"),
+            Self::TooLarge => (8, "RESOURCE_EXHAUSTED"),
+            Self::TaskNotCancelable
+            | Self::PushNotificationNotSupported
+            | Self::UnsupportedOperation
+            | Self::ExtensionSupportRequired
+            | Self::VersionNotSupported => (9, "FAILED_PRECONDITION"),
+            Self::MethodNotFound => (12, "UNIMPLEMENTED"),
+            Self::Internal => (13, "INTERNAL"),
+            Self::Unavailable => (14, "UNAVAILABLE"),
+        }
     }
 
     fn names(self) -> (i32, &'static str) {
@@ -68,6 +104,7 @@ impl ErrorKind {
             Self::PushNotificationNotSupported => (-32003, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
             Self::UnsupportedOperation => (-32004, "UNSUPPORTED_OPERATION"),
             Self::ContentTypeNotSupported => (-32005, "CONTENT_TYPE_NOT_SUPPORTED"),
+            Self::ExtensionSupportRequired => (-32008, "EXTENSION_SUPPORT_REQUIRED"),
             Self::VersionNotSupported => (-32009, "VERSION_NOT_SUPPORTED"),
         }
     }

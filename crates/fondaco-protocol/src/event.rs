@@ -57,6 +57,8 @@ pub struct TurnRequest {
     pub metadata: Metadata,
     /// Media types that the caller can use.
     pub accepted_output_modes: Vec<String>,
+    /// URIs of the extensions that the caller activated.
+    pub extensions: Vec<String>,
 }
 
 impl Event {

@@ -129,6 +129,7 @@ pub struct Fold {
     replied: bool,
     request_metadata: Metadata,
     accepted_output_modes: Vec<String>,
+    extensions: Vec<String>,
     /// How to take back what this turn did to the artifacts of earlier turns.
     undo: Vec<(usize, Undo)>,
 }
@@ -149,6 +150,7 @@ impl Fold {
             replied: false,
             request_metadata: Metadata::new(),
             accepted_output_modes: Vec::new(),
+            extensions: Vec::new(),
             undo: Vec::new(),
         }
     }
@@ -164,6 +166,7 @@ impl Fold {
                 self.undo.clear();
                 self.request_metadata = request.metadata;
                 self.accepted_output_modes = request.accepted_output_modes;
+                self.extensions = request.extensions;
                 self.task.history.push(addressed(request.message, &self.task.id, &self.task.context_id));
             }
             Event::Status { message, saved, .. } => {
@@ -210,6 +213,11 @@ impl Fold {
     /// The media types that the caller of the current turn can use.
     pub fn accepted_output_modes(&self) -> &[String] {
         &self.accepted_output_modes
+    }
+
+    /// The extensions that the caller of the current turn activated.
+    pub fn extensions(&self) -> &[String] {
+        &self.extensions
     }
 
     /// The agent's answer, if that was a direct reply. It names no task.

@@ -1,18 +1,24 @@
-//! The A2A 1.0 data model, its JSON form, and the fold that turns a log of events into a task. No I/O.
+//! The A2A 1.0 data model, its JSON forms in 1.0 and 0.3, and the fold that turns a log of events into a task. No I/O.
 
+mod call;
 mod card;
 mod error;
 mod event;
 mod fold;
 mod json;
+pub mod legacy;
 mod lenient;
 mod message;
 mod operations;
 mod part;
+mod push;
 mod task;
 mod time;
 
-pub use card::{AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill};
+pub use call::{Call, Operation, Version};
+pub use card::{
+    AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill, LegacyInterface,
+};
 pub use error::{Error, ErrorKind, FieldViolation};
 pub use event::{Event, TurnRequest};
 pub use fold::{Fold, IllegalEvent, Lifecycle};
@@ -23,8 +29,6 @@ pub use operations::{
     StatusUpdate, StreamResponse, TaskRequest,
 };
 pub use part::{Content, Part};
+pub use push::{Authentication, PushConfig, PushConfigRequest};
 pub use task::{Artifact, Task, TaskState, TaskStatus};
 pub use time::{Micros, Timestamp};
-
-/// The protocol version that this model describes, as it is written in `A2A-Version`.
-pub const VERSION: &str = "1.0";

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Json, Message, Metadata, Task, TaskState, TaskStatus, Timestamp, lenient};
+use crate::{Artifact, Message, Metadata, PushConfig, Task, TaskState, TaskStatus, Timestamp, lenient};
 
 /// `SendMessage` and `SendStreamingMessage`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct SendMessageConfiguration {
     pub accepted_output_modes: Vec<String>,
     /// A webhook for the task.
     #[serde(alias = "task_push_notification_config", skip_serializing_if = "Option::is_none")]
-    pub task_push_notification_config: Option<Json>,
+    pub task_push_notification_config: Option<Box<PushConfig>>,
     /// How many of the newest messages to return. Unset means all.
     #[serde(alias = "history_length", deserialize_with = "lenient::int32", skip_serializing_if = "Option::is_none")]
     pub history_length: Option<i32>,

@@ -59,6 +59,21 @@ impl TaskState {
         Self::NAMES[self as usize]
     }
 
+    /// The name in A2A 0.3 and for people, such as `input-required`.
+    pub fn short_name(self) -> &'static str {
+        [
+            "unknown",
+            "submitted",
+            "working",
+            "completed",
+            "failed",
+            "canceled",
+            "input-required",
+            "rejected",
+            "auth-required",
+        ][self as usize]
+    }
+
     /// Whether a turn is queued or running.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Submitted | Self::Working)

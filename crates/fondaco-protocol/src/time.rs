@@ -36,6 +36,16 @@ impl Timestamp {
         Micros(millis as i64 * 1000)
     }
 
+    /// The time this many seconds and nanoseconds after the Unix epoch, if there is one.
+    pub fn from_parts(seconds: i64, nanoseconds: i32) -> Option<Self> {
+        jiff::Timestamp::new(seconds, nanoseconds).ok().map(Self)
+    }
+
+    /// The seconds and nanoseconds since the Unix epoch.
+    pub fn parts(self) -> (i64, i32) {
+        (self.0.as_second(), self.0.subsec_nanosecond())
+    }
+
     fn text(self) -> String {
         let whole_millis = self.0.subsec_nanosecond() % 1_000_000 == 0;
         DateTimePrinter::new().precision(whole_millis.then_some(3)).timestamp_to_string(&self.0)

@@ -2,9 +2,9 @@
 
 use tokio::sync::mpsc;
 
-use crate::{Claim, Record, Result, Segment, Store, StoreError, TaskId};
+use crate::{Claim, Record, Result, Segment, Store, StoreError, TaskId, Webhook};
 
-/// A piece of a store. An export gives all tasks, then all segments, then all claims, then the end.
+/// A piece of a store. An export gives all tasks, then all segments, then all claims, then all webhooks, then the end.
 #[derive(Debug)]
 pub enum Item {
     /// A task.
@@ -13,6 +13,8 @@ pub enum Item {
     Segment(TaskId, u64, Segment),
     /// A claim, and the task that holds it.
     Claim(Claim, TaskId),
+    /// A webhook.
+    Webhook(Webhook),
     /// There is no more. An import that does not get this keeps nothing.
     End,
 }

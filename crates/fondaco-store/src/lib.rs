@@ -11,6 +11,7 @@ mod record;
 mod segment;
 mod sqlite;
 mod stored;
+mod webhook;
 mod write;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use postgres::Address;
 pub use query::{Cursor, News, Page, Query, Span, Summary};
 pub use record::{Head, Identity, Record, Scope};
 pub use segment::{Entry, Segment};
+pub use webhook::{Held, Next, Webhook};
 pub use write::{After, Claim, Lease, Outcome, Write};
 
 /// The result of a store operation.
@@ -74,9 +76,29 @@ pub trait Store: Send + Sync {
     /// Queued and running tasks whose server is gone, the oldest first.
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>>;
 
+    /// Lets go of the tasks that this server holds but is not `running`, which a failover that loses commits can leave.
+    /// It takes two calls, some time apart.
+    async fn release_strays(&self, running: Vec<TaskId>) -> Result<()>;
+
     /// Deletes expired claims, and some of the tasks that finished or paused before these times. Returns those tasks.
     /// Of servers that share a store, only one does this.
     async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>>;
+
+    /// Adds a webhook, unless its task is gone or has `most` others. If it has one of this id, only the settings change.
+    async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool>;
+
+    /// A task's webhooks, by id.
+    async fn webhooks(&self, task: TaskId) -> Result<Vec<Webhook>>;
+
+    /// Removes a webhook, if it is there.
+    async fn delete_webhook(&self, task: TaskId, id: String) -> Result<()>;
+
+    /// Takes webhooks that are due and that no live server holds. After an error, ask with `also_held` for those that
+    /// may have been taken unknown to you.
+    async fn take_due_webhooks(&self, limit: usize, also_held: bool) -> Result<Vec<Held>>;
+
+    /// Records how far a webhook that this server holds has got, and says whether it still holds it.
+    async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;

@@ -57,6 +57,9 @@ impl FromStr for Location {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(text.parse()?))),
             Some((scheme, _)) => Err(StoreError::Location(format!("this build has no {scheme}:// store"))),
             None if text.is_empty() => Err(StoreError::Location("the store's path is empty".into())),
+            None if text.starts_with("host=") || text.contains("password=") => {
+                Err(StoreError::Location("name a database with a postgres:// URL".into()))
+            }
             None if text == ":memory:" => Err(StoreError::Location("for a store in memory, write memory".into())),
             None if text == "memory" => Ok(Self::Memory),
             None => Ok(Self::File(text.into())),

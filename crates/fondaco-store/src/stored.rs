@@ -12,11 +12,31 @@ type Pairs<'a> = Vec<(&'a str, &'a str)>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum StoredEvent<'a> {
-    Received { at: i64, message: StoredMessage<'a>, metadata: Pairs<'a>, accepted_output_modes: Cow<'a, [String]> },
-    Status { at: i64, state: u8, message: Option<StoredMessage<'a>>, saved: Option<&'a str> },
-    Output { artifact: StoredArtifact<'a>, append: bool, last: bool },
-    Replied { at: i64, message: StoredMessage<'a> },
-    Restarted { at: i64 },
+    Received {
+        at: i64,
+        message: StoredMessage<'a>,
+        metadata: Pairs<'a>,
+        accepted_output_modes: Cow<'a, [String]>,
+        extensions: Cow<'a, [String]>,
+    },
+    Status {
+        at: i64,
+        state: u8,
+        message: Option<StoredMessage<'a>>,
+        saved: Option<&'a str>,
+    },
+    Output {
+        artifact: StoredArtifact<'a>,
+        append: bool,
+        last: bool,
+    },
+    Replied {
+        at: i64,
+        message: StoredMessage<'a>,
+    },
+    Restarted {
+        at: i64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +91,7 @@ impl<'a> From<&'a Event> for StoredEvent<'a> {
                 message: (&request.message).into(),
                 metadata: pairs(&request.metadata),
                 accepted_output_modes: Cow::Borrowed(&request.accepted_output_modes),
+                extensions: Cow::Borrowed(&request.extensions),
             },
             Event::Status { at, state, message, saved } => Self::Status {
                 at: at.0,
@@ -91,12 +112,15 @@ impl StoredEvent<'_> {
     /// `None` if it holds something that no event can.
     pub(crate) fn restore(self) -> Option<Event> {
         Some(match self {
-            Self::Received { at, message, metadata, accepted_output_modes } => Event::Received(Box::new(TurnRequest {
-                at: Micros(at),
-                message: message.restore()?,
-                metadata: restore_pairs(metadata)?,
-                accepted_output_modes: accepted_output_modes.into(),
-            })),
+            Self::Received { at, message, metadata, accepted_output_modes, extensions } => {
+                Event::Received(Box::new(TurnRequest {
+                    at: Micros(at),
+                    message: message.restore()?,
+                    metadata: restore_pairs(metadata)?,
+                    accepted_output_modes: accepted_output_modes.into(),
+                    extensions: extensions.into(),
+                }))
+            }
             Self::Status { at, state, message, saved } => Event::Status {
                 at: Micros(at),
                 state: *TaskState::ALL.get(usize::from(state))?,

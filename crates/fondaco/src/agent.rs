@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message};
 use serde_json::{Map, Value, json};
 
-use crate::{Server, Skill, StartError, skill::strings};
+use crate::{Extension, Limits, Server, Skill, StartError, skill::strings};
 
 /// The extension under which a card publishes its skills' schemas.
 const SCHEMAS: &str = "urn:fondaco:schemas:v1";
@@ -16,6 +16,7 @@ pub struct Agent {
     id: String,
     card: AgentCard,
     skills: Vec<Skill>,
+    extensions: Vec<Extension>,
 }
 
 impl Agent {
@@ -23,12 +24,18 @@ impl Agent {
     pub fn new(id: impl Into<String>) -> Self {
         let (id, mut card) = (id.into(), AgentCard::default());
         (card.name, card.description, card.version) = (id.clone(), id.clone(), "1.0.0".into());
-        Self { id, card, skills: Vec::new() }
+        Self { id, card, skills: Vec::new(), extensions: Vec::new() }
     }
 
     /// Adds a skill.
     pub fn skill(mut self, skill: Skill) -> Self {
         self.skills.push(skill);
+        self
+    }
+
+    /// Adds an extension.
+    pub fn extension(mut self, extension: Extension) -> Self {
+        self.extensions.push(extension);
         self
     }
 
@@ -92,10 +99,13 @@ impl Agent {
         (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
     }
 
-    pub(crate) fn prepare(self) -> Result<Served, StartError> {
-        let Self { id, mut card, mut skills } = self;
+    pub(crate) fn prepare(self, limits: &Limits) -> Result<Served, StartError> {
+        let Self { id, mut card, mut skills, extensions } = self;
+        const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
-        if let Some(fault) = Self::id_fault(&id).or(skills.is_empty().then_some("it has no skill")) {
+        if let Some(fault) =
+            Self::id_fault(&id).or(skills.first().is_none_or(|first| first.extended_only).then_some(NO_SKILL))
+        {
             return Err(refuse(&fault));
         }
         for skill in &mut skills {
@@ -123,13 +133,23 @@ impl Agent {
                 modes.clone_from(first);
             }
         }
-        (card.capabilities.streaming, card.capabilities.push_notifications) = (Some(true), Some(false));
-        card.capabilities.extensions.extend(schemas_extension(&skills));
-        Ok(Served { id, card, skills: skills.into_iter().map(Arc::new).collect() })
+        (card.capabilities.streaming, card.capabilities.push_notifications) =
+            (Some(true), Some(limits.webhooks_per_task > 0));
+        card.capabilities.extensions = extensions.iter().map(|extension| extension.card.clone()).collect();
+        card.capabilities.extended_agent_card = skills.iter().any(|skill| skill.extended_only).then_some(true);
+        let showing = |all: bool| {
+            let shown: Vec<_> = skills.iter().filter(|skill| all || !skill.extended_only).collect();
+            let mut card = card.clone();
+            card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
+            card.capabilities.extensions.extend(schemas_extension(&shown));
+            card
+        };
+        let (extended_card, card) = (card.capabilities.extended_agent_card.map(|_| showing(true)), showing(false));
+        Ok(Served { id, card, extended_card, extensions, skills: skills.into_iter().map(Arc::new).collect() })
     }
 }
 
-fn schemas_extension(skills: &[Skill]) -> Option<AgentExtension> {
+fn schemas_extension(skills: &[&Skill]) -> Option<AgentExtension> {
     let mut published = Map::new();
     for skill in skills {
         for (side, schema) in [("input", &skill.traits.input_schema), ("output", &skill.traits.output_schema)] {
@@ -151,6 +171,8 @@ pub(crate) struct Served {
     pub(crate) id: String,
     /// Without interfaces, which depend on where it is asked for.
     pub(crate) card: AgentCard,
+    pub(crate) extended_card: Option<AgentCard>,
+    pub(crate) extensions: Vec<Extension>,
     skills: Vec<Arc<Skill>>,
 }
 

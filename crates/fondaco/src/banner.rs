@@ -1,6 +1,6 @@
 //! What a server prints when it starts.
 
-use fondaco_protocol::{Message, VERSION};
+use fondaco_protocol::Message;
 use serde_json::json;
 
 use crate::Listening;
@@ -23,7 +23,7 @@ pub(crate) fn text(listening: &Listening) -> String {
         "Serving {name} at {url}\n\
          Card:  {url}/.well-known/agent-card.json\n\
          Store: {store}\n\n\
-         {advice}curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: {VERSION}' -d '{quoted}'\n\n",
+         {advice}curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d '{quoted}'\n\n",
         name = card.name.escape_debug(),
     )
 }

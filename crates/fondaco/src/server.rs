@@ -1,8 +1,7 @@
 //! Agents, a store and settings, put together and started.
 
-use std::{fmt, io, net::SocketAddr, sync::Arc};
+use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc, time::SystemTime};
 
-use axum::Router;
 use fondaco_store::{Access, Location, StoreError};
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -13,9 +12,10 @@ use tokio::{
 use url::Url;
 
 use crate::{
-    Agent, Callers, Limits, Retention,
+    Agent, Callers, Destination, Limits, Listening, Retention, Service,
     engine::{Engine, Upkeep},
-    http::{Front, Guard, Listener, is_local},
+    http::{Front, Guard, Listener, host_of, is_local, tls},
+    outbound::Outbound,
 };
 
 /// Why a server did not start.
@@ -31,6 +31,9 @@ pub enum StartError {
          to \"anonymous\" for anyone, or to \"trusted\" for a private network where all callers share all tasks"
     )]
     CallersUnset(String),
+    /// The certificate or its key cannot be used.
+    #[error("{0}")]
+    Tls(String),
     /// The store cannot be used.
     #[error("cannot open the store {location}: {cause}")]
     Store {
@@ -63,6 +66,10 @@ pub struct Server {
     agents: Vec<Agent>,
     store: Option<String>,
     public_url: Option<String>,
+    public_grpc: Option<String>,
+    tls: Option<(PathBuf, PathBuf)>,
+    cors_origins: Vec<String>,
+    allowed_destinations: Vec<Destination>,
     allowed_hosts: Vec<String>,
     trusted_proxies: Vec<IpNet>,
     callers: Option<Callers>,
@@ -91,6 +98,30 @@ impl Server {
     /// The address that cards advertise, for a server behind a proxy.
     pub fn public_url(mut self, url: impl Into<String>) -> Self {
         self.public_url = Some(url.into());
+        self
+    }
+
+    /// The `host:port` at which gRPC gets through a proxy. Behind one, cards advertise gRPC only if this is set.
+    pub fn public_grpc(mut self, address: impl Into<String>) -> Self {
+        self.public_grpc = Some(address.into());
+        self
+    }
+
+    /// Listens with TLS, given PEM files of the certificate chain and its key.
+    pub fn tls(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.tls = Some((certificate.into(), key.into()));
+        self
+    }
+
+    /// Lets web pages of this origin, such as `https://app.example.com`, call from a browser.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.cors_origins.push(origin.into());
+        self
+    }
+
+    /// Lets callers send webhooks to this private destination. They can then make the server post to anything there.
+    pub fn allow_private_destination(mut self, destination: Destination) -> Self {
+        self.allowed_destinations.push(destination);
         self
     }
 
@@ -131,6 +162,12 @@ impl Server {
         url.ok_or("expected an http:// or https:// URL with no credentials, query or fragment")
     }
 
+    /// Why `origin` is not as a browser would send it, if it is not.
+    pub fn origin_fault(origin: &str) -> Option<String> {
+        let is_exact = Url::parse(origin).is_ok_and(|url| url.origin().ascii_serialization() == origin);
+        (!is_exact).then(|| format!("{origin:?} is not an origin, such as https://app.example.com, with no path"))
+    }
+
     /// Serves as the whole program, until SIGINT or SIGTERM, and then shuts down gracefully. A second signal cuts that short.
     ///
     /// It prints the URL and a call to try, raises the limit on open files, and logs to standard error unless the
@@ -159,28 +196,64 @@ impl Server {
         if self.callers.is_none() && !address.ip().to_canonical().is_loopback() {
             return Err(StartError::CallersUnset(address.to_string()));
         }
+        let tls = self
+            .tls
+            .as_ref()
+            .map(|(certificate, key)| tls::acceptor(certificate, key))
+            .transpose()
+            .map_err(StartError::Tls)?;
         let service = self.start().await?;
-        Ok(Listening { listener: Listener::start(listener, service.front.clone()), service, address })
+        Ok(Listening {
+            is_tls: tls.is_some(),
+            listener: Listener::start(listener, tls, service.front.clone()),
+            service,
+            address,
+        })
     }
 
     /// Opens the store and starts the engine, for mounting in an axum application.
     pub async fn start(self) -> Result<Service, StartError> {
-        let Self { agents, store, public_url, allowed_hosts, trusted_proxies, callers, limits, retention } = self;
+        let Self {
+            agents,
+            store,
+            public_url,
+            public_grpc,
+            cors_origins,
+            allowed_hosts,
+            trusted_proxies,
+            callers,
+            limits,
+            retention,
+            allowed_destinations,
+            tls: _,
+        } = self;
         let wrong = StartError::Settings;
         if let Some((name, rule)) = limits.fault() {
             return Err(wrong(format!("limits.{name} {rule}")));
         }
+        if let Some(fault) = cors_origins.iter().find_map(|origin| Self::origin_fault(origin)) {
+            return Err(wrong(fault));
+        }
         let public_url = public_url.as_deref().map(Self::parse_public_url).transpose();
         let public_url = public_url.map_err(|fault| wrong(format!("public_url: {fault}")))?;
-        let mut names = public_url.iter().filter_map(Url::host_str).chain(allowed_hosts.iter().map(String::as_str));
+        let mut names = public_url
+            .iter()
+            .filter_map(Url::host_str)
+            .chain(public_grpc.as_deref().map(host_of))
+            .chain(allowed_hosts.iter().map(String::as_str));
         if let Some(name) = names.find(|name| callers.is_none() && !is_local(name)) {
             return Err(StartError::CallersUnset(name.into()));
         }
         drop(names);
-        let agents = agents.into_iter().map(Agent::prepare).collect::<Result<Vec<_>, _>>()?;
+        let agents = agents.into_iter().map(|agent| agent.prepare(&limits)).collect::<Result<Vec<_>, _>>()?;
         let mut ids = foldhash::HashSet::default();
         if let Some(second) = agents.iter().find(|agent| !ids.insert(&agent.id)) {
             return Err(wrong(format!("two agents have the id {:?}", second.id)));
+        }
+        if callers != Some(Callers::Trusted) && agents.iter().any(|agent| agent.extended_card.is_some()) {
+            return Err(wrong(
+                "an extended_only skill is for known callers, so auth.callers must be \"trusted\"".into(),
+            ));
         }
         if agents.is_empty() {
             return Err(wrong("there is no agent to serve".into()));
@@ -189,9 +262,27 @@ impl Server {
         let store = location.open(Access::Server { lease: limits.lease }).await;
         let store = store.map_err(|cause| StartError::Store { location: location.to_string(), cause })?;
 
-        let engine = Arc::new(Engine::new(store, agents, callers.unwrap_or(Callers::Anonymous), limits, retention));
-        let guard = Guard { public_url, allowed_hosts, trusted_proxies, local_only: callers.is_none() };
-        Ok(Service { upkeep: Upkeep::start(engine.clone()).await, front: Arc::new(Front { engine, guard }), location })
+        let engine = Arc::new(Engine::new(
+            store,
+            agents,
+            callers.unwrap_or(Callers::Anonymous),
+            limits,
+            retention,
+            Outbound::new(allowed_destinations),
+        ));
+        let guard = Guard {
+            public_url,
+            public_grpc,
+            cors_origins,
+            allowed_hosts,
+            trusted_proxies,
+            local_only: callers.is_none(),
+        };
+        Ok(Service {
+            upkeep: Upkeep::start(engine.clone()).await,
+            front: Arc::new(Front { engine, guard, started: SystemTime::now() }),
+            location,
+        })
     }
 }
 
@@ -204,56 +295,4 @@ async fn listen(address: &str) -> io::Result<TcpListener> {
     socket.bind(address)?;
     // The usual backlog of 128 would make a burst of callers wait a second for a retransmission.
     socket.listen(4096)
-}
-
-/// A started engine. Dropping it stops the engine as a crash would.
-#[must_use]
-pub struct Service {
-    upkeep: Upkeep,
-    pub(crate) front: Arc<Front>,
-    pub(crate) location: Location,
-}
-
-impl Service {
-    /// The routes, to nest or merge. Serve them with `ConnectInfo<SocketAddr>`, so that callers' addresses are known.
-    pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
-        self.front.router()
-    }
-
-    /// Takes no new work, waits for running turns up to the grace period, ends every stream, and closes the store.
-    pub async fn shutdown(mut self) {
-        self.upkeep.drain().await;
-        self.upkeep.close().await;
-    }
-}
-
-/// A server that is listening. Dropping it stops the server as a crash would.
-#[must_use]
-pub struct Listening {
-    listener: Listener,
-    pub(crate) service: Service,
-    address: SocketAddr,
-}
-
-impl Listening {
-    /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Its URL from this machine, with no slash at the end.
-    pub fn url(&self) -> String {
-        match self.address.ip().is_unspecified() {
-            true => format!("http://localhost:{}", self.address.port()),
-            false => format!("http://{}", self.address),
-        }
-    }
-
-    /// Shuts down as [`Service::shutdown`] does. Reads are answered until running turns have ended.
-    pub async fn shutdown(self) {
-        let mut upkeep = self.service.upkeep;
-        upkeep.drain().await;
-        self.listener.close().await;
-        upkeep.close().await;
-    }
 }

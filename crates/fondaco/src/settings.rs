@@ -24,6 +24,8 @@ pub struct Limits {
     pub running_tasks: usize,
     /// Open event streams. 16,384.
     pub streams: usize,
+    /// Webhooks of one task. Zero turns push notifications off. 8.
+    pub webhooks_per_task: usize,
     /// Open connections. 32,768.
     pub connections: usize,
     /// How long a sender may take over a request's head, or stall in its body. Idle connections last as long. 10 s.
@@ -50,6 +52,7 @@ impl Default for Limits {
             output_memory: ByteSize::gib(1),
             running_tasks: 16_384,
             streams: 16_384,
+            webhooks_per_task: 8,
             connections: 32_768,
             read_timeout: Duration::from_secs(10),
             keep_alive: Duration::from_secs(15),

@@ -23,6 +23,7 @@ pub struct Skill {
     pub(crate) max_input: Option<ByteSize>,
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
+    pub(crate) extended_only: bool,
 }
 
 pub(crate) fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -46,6 +47,7 @@ impl Skill {
             max_input: None,
             max_history: 100,
             safe_to_repeat: false,
+            extended_only: false,
         }
     }
 
@@ -124,6 +126,12 @@ impl Skill {
     /// Declares that running a turn twice does no harm. One that loses its server then runs again, up to three times.
     pub fn safe_to_repeat(mut self) -> Self {
         self.safe_to_repeat = true;
+        self
+    }
+
+    /// Shows the skill only in the extended card. That is for known callers, so they must be trusted.
+    pub fn extended_only(mut self) -> Self {
+        self.extended_only = true;
         self
     }
 

@@ -32,6 +32,7 @@ pub(crate) struct Inner {
     number: u32,
     request_metadata: Metadata,
     accepted_output_modes: Vec<String>,
+    extensions: Vec<String>,
     saved: Mutex<Option<Json>>,
 }
 
@@ -50,6 +51,7 @@ impl Turn {
             number: fold.lifecycle().turn(),
             request_metadata: fold.request_metadata().clone(),
             accepted_output_modes: fold.accepted_output_modes().to_vec(),
+            extensions: fold.extensions().to_vec(),
             saved: Mutex::new(fold.saved().cloned()),
         }))
     }
@@ -109,6 +111,11 @@ impl Turn {
     /// The media types that the caller can use. Empty if it did not say.
     pub fn accepted_output_modes(&self) -> &[String] {
         &self.0.accepted_output_modes
+    }
+
+    /// Whether the caller activated the agent's [`Extension`](crate::Extension) with this URI.
+    pub fn has_extension(&self, uri: &str) -> bool {
+        self.0.extensions.iter().any(|active| active == uri)
     }
 
     /// What was last given to [`save`](Self::save).

@@ -49,6 +49,7 @@ struct SkillKeys {
     max_input: Option<ByteSize>,
     max_history: Option<usize>,
     safe_to_repeat: bool,
+    extended_only: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -121,6 +122,9 @@ impl SkillKeys {
         set!(skill from self: name, description, tags, examples, input_modes, output_modes, timeout, max_input, max_history);
         if let Some(turns) = self.concurrency {
             skill = skill.concurrency(turns.get());
+        }
+        if self.extended_only {
+            skill = skill.extended_only();
         }
         Ok(if self.safe_to_repeat { skill.safe_to_repeat() } else { skill })
     }

@@ -45,6 +45,10 @@ pub(crate) struct Config {
 struct Keys {
     listen: Option<String>,
     public_url: Option<String>,
+    public_grpc: Option<String>,
+    tls: Option<TlsKeys>,
+    cors_origins: Vec<String>,
+    outbound: OutboundKeys,
     store: Option<String>,
     allowed_hosts: Vec<String>,
     trusted_proxies: Vec<String>,
@@ -58,6 +62,19 @@ struct Keys {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct AuthKeys {
     callers: Option<Callers>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with certificate and key")]
+struct TlsKeys {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+struct OutboundKeys {
+    allow: Vec<String>,
 }
 
 impl Sources {
@@ -121,6 +138,7 @@ impl Config {
             StartError::Store { .. } if self.keys.store.is_some() && !store_flag => &["store"],
             StartError::Listen { .. } if self.keys.listen.is_some() && !listen_flag => &["listen"],
             StartError::CallersUnset(_) if !self.keys.agents.is_empty() => &["auth", "callers"],
+            StartError::Tls(_) => &["tls"],
             _ => return error.into(),
         };
         self.document.mistake(key, error)
@@ -129,8 +147,12 @@ impl Config {
     /// The server that the file describes, but for its store.
     pub(crate) fn server(&self, host: &Arc<Host>) -> Result<Server> {
         let Self { keys, document } = self;
-        if self.listen().rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
-            return Err(document.mistake(&["listen"], "expected an address and a port, such as 127.0.0.1:3002"));
+        for (key, address) in [("listen", &keys.listen), ("public_grpc", &keys.public_grpc)] {
+            let has_port =
+                |(host, port): (&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
+            if address.as_ref().is_some_and(|address| !address.rsplit_once(':').is_some_and(has_port)) {
+                return Err(document.mistake(&[key], "expected an address and a port, such as 127.0.0.1:3002"));
+            }
         }
         if let Some((name, rule)) = keys.limits.fault() {
             return Err(document.mistake(&["limits", name], rule));
@@ -141,6 +163,19 @@ impl Config {
         if let Some(url) = &keys.public_url {
             Server::parse_public_url(url).map_err(|fault| document.mistake(&["public_url"], fault))?;
             server = server.public_url(url);
+        }
+        server = keys.public_grpc.iter().fold(server, Server::public_grpc);
+        if let Some(TlsKeys { certificate, key }) = &keys.tls {
+            server = server.tls(document.folder().join(certificate), document.folder().join(key));
+        }
+        if let Some(fault) = keys.cors_origins.iter().find_map(|origin| Server::origin_fault(origin)) {
+            return Err(document.mistake(&["cors_origins"], fault));
+        }
+        server = keys.cors_origins.iter().fold(server, Server::allow_origin);
+        for allowed in &keys.outbound.allow {
+            server = server.allow_private_destination(
+                allowed.parse().map_err(|fault| document.mistake(&["outbound", "allow"], fault))?,
+            );
         }
         if let Some(callers) = keys.auth.callers {
             server = server.callers(callers);

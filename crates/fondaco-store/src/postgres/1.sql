@@ -1,7 +1,6 @@
-CREATE SCHEMA IF NOT EXISTS fondaco;
-
-CREATE TABLE fondaco.format (version int4 NOT NULL);
-INSERT INTO fondaco.format VALUES (0);
+-- Any role may LISTEN, and hints carry task ids, so the name of their channel is a secret.
+CREATE TABLE fondaco.format (version int4 NOT NULL, channel text NOT NULL);
+INSERT INTO fondaco.format VALUES (0, 'fondaco_' || replace(gen_random_uuid()::text, '-', ''));
 
 -- A server can write while its row is here. Once the row has expired, any other server may delete it.
 CREATE TABLE fondaco.leases (
@@ -64,3 +63,30 @@ CREATE TABLE fondaco.claims (
     task        uuid NOT NULL
 );
 CREATE INDEX claims_by_expiry ON fondaco.claims (expires);
+
+CREATE TABLE fondaco.webhooks (
+    task      uuid             NOT NULL,
+    id        text COLLATE "C" NOT NULL,
+    settings  bytea            NOT NULL,
+    revision  int8             NOT NULL,
+    delivered int8             NOT NULL,
+    failures  int8             NOT NULL,
+    due       int8,
+    holder    int8,
+    PRIMARY KEY (task, id)
+);
+CREATE INDEX webhooks_due ON fondaco.webhooks (due) WHERE due IS NOT NULL;
+
+-- A trigger, because it sees webhooks that were committed after the statement that fires it began.
+CREATE FUNCTION fondaco.follow_task() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'DELETE' THEN
+        DELETE FROM fondaco.webhooks WHERE task = old.id;
+    ELSE
+        UPDATE fondaco.webhooks SET due = 0 WHERE task = old.id AND due IS NULL;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER wakes_webhooks AFTER UPDATE ON fondaco.tasks
+    FOR EACH ROW WHEN (old.stage IN (3, 4)) EXECUTE FUNCTION fondaco.follow_task();
+CREATE TRIGGER deletes_webhooks AFTER DELETE ON fondaco.tasks FOR EACH ROW EXECUTE FUNCTION fondaco.follow_task();

@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr, time::Duration};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::{
     Config,
-    config::{Host, SslMode},
+    config::{Host, LoadBalanceHosts, SslMode, TargetSessionAttrs},
 };
 
 use super::tls::{Check, Tls};
@@ -43,7 +43,7 @@ impl FromStr for Address {
             StoreError::Location(form.into())
         };
         let mut config: Config = format!("{start}?{}", passed_on.join("&")).parse().map_err(malformed)?;
-        if config.get_hosts().iter().any(|host| matches!(host, Host::Tcp(name) if name.contains('@'))) {
+        if start.matches('@').count() > 1 {
             return Err(StoreError::Location("write an @ in the password as %40".into()));
         }
         let is_local =
@@ -65,6 +65,13 @@ impl FromStr for Address {
         config.ssl_mode(ssl_mode);
         if config.get_application_name().is_none() {
             config.application_name("fondaco");
+        }
+        // Otherwise one silent host takes all the time that there is, on every try.
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(Duration::from_secs(2));
+        }
+        if config.get_target_session_attrs() == TargetSessionAttrs::ReadWrite {
+            config.load_balance_hosts(LoadBalanceHosts::Random);
         }
         // The connection that listens is otherwise silent, and would not notice for hours that its peer is gone.
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
@@ -116,7 +123,7 @@ mod tests {
             assert_eq!((address.config.get_ssl_mode(), address.tls.check), (mode, check), "{rest}");
             assert!(!format!("{address} {address:?}").contains("hunter2"));
         }
-        for password in ["a?hunter2=b", "a@hunter2"] {
+        for password in ["a?hunter2=b", "a@hunter2", "a@b/hunter2"] {
             let error = format!("postgres://user:{password}@localhost/a").parse::<Address>().unwrap_err();
             assert!(!error.to_string().contains("hunter2"));
         }

@@ -51,10 +51,11 @@ extended AS (
         holder = CASE WHEN due.stage < 3 THEN due.lease END,
         opening_count = CASE WHEN due.fits THEN due.new_seq ELSE tasks.opening_count END,
         opening = CASE WHEN due.fits THEN tasks.opening || due.events ELSE tasks.opening END
-    FROM due WHERE tasks.id = due.id AND due.old_stage IS NOT NULL
+    -- The second condition adds nothing, but keeps a plan that was made for an empty table from scanning a full one.
+    FROM due WHERE tasks.id = due.id AND tasks.id = ANY (ARRAY(SELECT id FROM due WHERE old_stage IS NOT NULL))
 ),
 appended AS (
-    INSERT INTO fondaco.segments SELECT id, new_seq, count, has_story, events FROM due WHERE NOT fits
+    INSERT INTO fondaco.segments SELECT id, new_seq, count, has_story, events FROM due WHERE NOT fits AND count > 0
 ),
 tallied AS (
     INSERT INTO fondaco.tallies AS tally

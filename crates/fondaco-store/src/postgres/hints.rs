@@ -104,13 +104,14 @@ impl Hints {
 
     /// Apart from the commits, since a transaction that notifies holds a lock on the whole cluster until it is on disk.
     async fn send(&self, client: &Client) -> Result<()> {
-        promptly(client.batch_execute("SET synchronous_commit = off; LISTEN fondaco")).await?;
-        let notify = promptly(client.prepare("SELECT pg_notify('fondaco', unnest($1::text[]))")).await?;
+        let channel: String = promptly(client.query_one("SELECT channel FROM fondaco.format", &[])).await?.get(0);
+        promptly(client.batch_execute(&format!("SET synchronous_commit = off; LISTEN {channel}"))).await?;
+        let notify = promptly(client.prepare("SELECT pg_notify($1, unnest($2::text[]))")).await?;
         loop {
             let ids = self.outgoing.take().await;
             let payload = |ids: &[TaskId]| ids.iter().fold(self.sender.clone(), |text, id| text + " " + &id.reveal());
             let payloads: Vec<_> = ids.chunks(IDS_PER_PAYLOAD).map(payload).collect();
-            promptly(client.execute(&notify, &[&payloads])).await?;
+            promptly(client.execute(&notify, &[&channel, &payloads])).await?;
             // A busy server then sends a few hundred a second, whatever its load.
             sleep(Duration::from_millis(3)).await;
         }

@@ -8,13 +8,15 @@ use super::{
     format::MIGRATIONS,
     pool::{PROMPT, Pool},
 };
-use crate::{Lease, Result, StoreError};
+use crate::{Lease, Result, StoreError, TaskId};
 
 pub(super) struct Tenure {
     /// Of its own, so that no load on the others can make a renewal late.
     pool: Pool,
     period: Duration,
     state: Mutex<State>,
+    /// The stamps of the tasks that looked like strays. A task looks like one for an instant as it is created.
+    strays: Mutex<Vec<i64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +34,7 @@ impl Tenure {
         let now = Instant::now();
         let state =
             State { lease: Lease::NOBODY, renewed: now, is_reachable: true, is_oldest: false, revokes_from: now };
-        Self { pool, period, state: Mutex::new(state) }
+        Self { pool, period, state: Mutex::new(state), strays: Mutex::default() }
     }
 
     pub(super) fn lease(&self) -> Lease {
@@ -49,9 +51,13 @@ impl Tenure {
         self.state.lock().is_oldest
     }
 
+    fn interval(&self) -> Duration {
+        (self.period / 5).min(Duration::from_secs(1))
+    }
+
     pub(super) async fn keep(&self) {
         loop {
-            tokio::time::sleep((self.period / 5).min(Duration::from_secs(1))).await;
+            tokio::time::sleep(self.interval()).await;
             let renewed = self.renew().await;
             match (std::mem::replace(&mut self.state.lock().is_reachable, renewed.is_ok()), renewed) {
                 (true, Err(error)) => tracing::error!(%error, "the lease could not be renewed"),
@@ -78,7 +84,10 @@ impl Tenure {
         let rows = self.pool.query(PROMPT.min(self.period), RENEW, &[&held.0, &fresh.0, &seconds, &format]).await?;
         let row = rows.first().ok_or(StoreError::Database("a newer release has taken over the store".into()))?;
         let (mut state, now) = (self.state.lock(), Instant::now());
-        if held != Lease::NOBODY && (!state.is_reachable || now - state.renewed > self.period / 2) {
+        if held == Lease::NOBODY {
+            // We cannot tell whether an outage has only just ended.
+            state.revokes_from = now + 4 * self.interval();
+        } else if !state.is_reachable || now - state.renewed > self.period / 2 {
             state.revokes_from = now + self.period;
         }
         (state.lease, state.is_oldest, state.renewed) = (Lease(row.get(0)), row.get(1), now);
@@ -94,6 +103,23 @@ impl Tenure {
         if state.is_reachable && state.renewed.elapsed() < self.period / 2 && Instant::now() >= state.revokes_from {
             self.pool.query(PROMPT, "DELETE FROM fondaco.leases WHERE expires < now()", &[]).await?;
         }
+        Ok(())
+    }
+
+    /// Makes orphans of the tasks that are held under our lease, are not `running`, and were just so the last time.
+    pub(super) async fn release_strays(&self, readers: &Pool, running: &[TaskId]) -> Result<()> {
+        const RELEASE: &str = "
+            WITH strays AS (
+                SELECT id, stamp FROM fondaco.tasks WHERE stage < 3 AND holder = $1 AND id NOT IN (SELECT unnest($2::uuid[]))
+            ), released AS (
+                UPDATE fondaco.tasks SET holder = 0 WHERE holder = $1 AND stamp = ANY ($3) AND id = ANY (ARRAY(SELECT id FROM strays))
+            )
+            SELECT stamp FROM strays";
+
+        let running: Vec<_> = running.iter().map(|id| id.0).collect();
+        let before = std::mem::take(&mut *self.strays.lock());
+        let rows = readers.query(PROMPT, RELEASE, &[&self.lease().0, &running, &before]).await?;
+        *self.strays.lock() = rows.iter().map(|row| row.get(0)).collect();
         Ok(())
     }
 

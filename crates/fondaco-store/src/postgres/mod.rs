@@ -8,6 +8,7 @@ mod pool;
 mod reads;
 mod tls;
 mod transfer;
+mod webhooks;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
@@ -24,8 +25,8 @@ use uuid::Uuid;
 pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
-    Access, After, Claim, Item, Lease, News, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store,
-    Summary, TaskId, Write,
+    Access, After, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span,
+    Store, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -113,11 +114,35 @@ impl Store for Postgres {
         reads::orphans(&self.readers, limit).await
     }
 
+    async fn release_strays(&self, running: Vec<TaskId>) -> Result<()> {
+        self.tenure.release_strays(&self.readers, &running).await
+    }
+
     async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
         match self.tenure.is_oldest() {
-            true => writes::purge(&self.readers, finished_before, paused_before).await,
+            true => writes::purge(&self.readers, self.lease(), finished_before, paused_before).await,
             false => Ok(Vec::new()),
         }
+    }
+
+    async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool> {
+        webhooks::put(&self.readers, &webhook, most).await
+    }
+
+    async fn webhooks(&self, task: TaskId) -> Result<Vec<Webhook>> {
+        webhooks::list(&self.readers, task).await
+    }
+
+    async fn delete_webhook(&self, task: TaskId, id: String) -> Result<()> {
+        webhooks::delete(&self.readers, task, &id).await
+    }
+
+    async fn take_due_webhooks(&self, limit: usize, also_held: bool) -> Result<Vec<Held>> {
+        webhooks::take_due(&self.readers, self.lease(), limit, also_held).await
+    }
+
+    async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool> {
+        webhooks::record(&self.readers, self.lease(), &webhook, next).await
     }
 
     async fn summary(&self) -> Result<Summary> {

@@ -15,10 +15,13 @@ pub(super) const PROMPT: Duration = Duration::from_secs(5);
 pub(super) const PATIENT: Duration = Duration::from_secs(120);
 
 /// Statements are planned once, perhaps while the tables are empty, so the planner is left only the ways that scale.
+/// A statement that we have given up on must end too, or connections would pile up behind a lock.
 const SESSION: &str = "
-    SET plan_cache_mode = force_generic_plan; SET jit = off;
+    SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET work_mem = '32MB'; SET default_transaction_isolation = 'read committed';
+    SET lock_timeout = '4s';
+    DO 'BEGIN SET client_connection_check_interval = 2000; EXCEPTION WHEN OTHERS THEN END';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 #[derive(Clone)]

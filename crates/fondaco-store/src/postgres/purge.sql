@@ -8,6 +8,7 @@ finished AS (
 ),
 purged AS (
     DELETE FROM fondaco.tasks WHERE id = ANY (ARRAY(SELECT id FROM paused UNION ALL SELECT id FROM finished))
+        AND EXISTS (SELECT FROM fondaco.leases WHERE id = $5)
     RETURNING id, owner, tenant, agent, stage
 ),
 emptied AS (

@@ -100,11 +100,12 @@ pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
         let select = |source| format!("(SELECT {columns} FROM fondaco.tasks WHERE {MATCHES} AND {source} {rest})");
         format!("{each_stage} ({}) found", sources.iter().map(select).collect::<Vec<_>>().join(" UNION ALL "))
     };
+    // OFFSET keeps the planner from merging the sources into one scan of all of the owner's tasks.
     let count = match context.is_none() && since.0 <= 0 {
         true => "SELECT coalesce(sum(tasks), 0)::int8 FROM fondaco.tallies
                  WHERE owner = $1 AND tenant = $2 AND agent = $3 AND $4::int8 <= 0 AND stage BETWEEN $5 AND $6"
             .into(),
-        false => format!("SELECT count(*) FROM {}", from_sources("true", "")),
+        false => format!("SELECT count(*) FROM {}", from_sources("true", "OFFSET 0")),
     };
     let [updated, id, limit] = [1, 2, 3].map(|further| filter.len() + further);
     let order = format!("ORDER BY updated DESC, id DESC LIMIT ${limit}");

@@ -12,8 +12,14 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::reads::{number, record};
-use crate::{Claim, Item, Lease, Record, Result, Segment, StoreError, TaskId, record::RECORD_COLUMNS};
+use super::{
+    reads::{number, record},
+    webhooks::webhook,
+};
+use crate::{
+    Claim, Item, Lease, Record, Result, Segment, StoreError, TaskId, Webhook, record::RECORD_COLUMNS,
+    webhook::WEBHOOK_COLUMNS,
+};
 
 pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Result<()> {
     let snapshot = connection.build_transaction().isolation_level(IsolationLevel::RepeatableRead).read_only(true);
@@ -35,12 +41,13 @@ pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Resul
         Item::Claim(Claim { fingerprint: number(row, 0), expires: Micros(row.get(1)) }, TaskId(row.get(2)))
     })
     .await?;
+    send(format!("SELECT {WEBHOOK_COLUMNS} FROM fondaco.webhooks"), |row| Item::Webhook(webhook(row))).await?;
     Ok(items.send(Item::End).await?)
 }
 
 pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Receiver<Item>) -> Result<()> {
     let transaction = connection.transaction().await?;
-    transaction.batch_execute("LOCK fondaco.tasks IN EXCLUSIVE MODE").await?;
+    transaction.batch_execute("SET LOCAL lock_timeout = 0; LOCK fondaco.tasks IN EXCLUSIVE MODE").await?;
     let sql =
         "SELECT EXISTS (SELECT FROM fondaco.leases WHERE id <> $1 AND expires > now()), EXISTS (TABLE fondaco.tasks)";
     let row = transaction.query_one(sql, &[&ours.0]).await?;
@@ -92,6 +99,15 @@ pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Recei
         next = items.recv().await;
     }
     claims.finish().await?;
+
+    let types = [Type::UUID, Type::TEXT, Type::BYTEA, Type::INT8, Type::INT8, Type::INT8, Type::INT8];
+    let mut webhooks = pin!(copy_into(&transaction, &format!("webhooks ({WEBHOOK_COLUMNS})"), &types).await?);
+    while let Some(Item::Webhook(Webhook { task, id, settings, revision, delivered, failures, due })) = &next {
+        let (delivered, failures, due) = (*delivered as i64, i64::from(*failures), due.map(|due| due.0));
+        webhooks.as_mut().write(&[&task.0, id, settings, revision, &delivered, &failures, &due]).await?;
+        next = items.recv().await;
+    }
+    webhooks.finish().await?;
 
     let Some(Item::End) = next else { return Err(StoreError::Closed) };
     let tally = "INSERT INTO fondaco.tallies SELECT owner, tenant, agent, stage, 0, count(*) FROM fondaco.tasks

@@ -8,7 +8,7 @@ use super::{
     ids_of,
     pool::{PATIENT, PROMPT, Pool},
 };
-use crate::{After, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
+use crate::{After, Lease, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
 
 /// How many tasks, or claims, one statement deletes.
 const PURGE_ROWS: i64 = 1000;
@@ -61,15 +61,17 @@ pub(super) async fn commit(pool: &Pool, writes: &[Write]) -> Result<Vec<Outcome>
     Ok(outcomes.collect())
 }
 
-pub(super) async fn purge(pool: &Pool, finished: Micros, paused: Micros) -> Result<Vec<TaskId>> {
+pub(super) async fn purge(pool: &Pool, lease: Lease, finished: Micros, paused: Micros) -> Result<Vec<TaskId>> {
     const EXPIRE: &str = "
         DELETE FROM fondaco.claims WHERE fingerprint = ANY (ARRAY(
             SELECT fingerprint FROM fondaco.claims WHERE expires <= $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED
-        )) RETURNING true";
+        )) AND EXISTS (SELECT FROM fondaco.leases WHERE id = $3) RETURNING true";
 
     let now = Micros::now().0;
-    while pool.query(PATIENT, EXPIRE, &[&now, &PURGE_ROWS]).await?.len() as i64 == PURGE_ROWS {}
+    while pool.query(PATIENT, EXPIRE, &[&now, &PURGE_ROWS, &lease.0]).await?.len() as i64 == PURGE_ROWS {}
     let last_id = ids_of(finished.0 / 1000).1;
-    let rows = pool.query(PATIENT, include_str!("purge.sql"), &[&paused.0, &last_id, &finished.0, &PURGE_ROWS]).await?;
+    let rows = pool
+        .query(PATIENT, include_str!("purge.sql"), &[&paused.0, &last_id, &finished.0, &PURGE_ROWS, &lease.0])
+        .await?;
     Ok(rows.iter().map(|row| TaskId(row.get(0))).collect())
 }

@@ -51,3 +51,16 @@ CREATE TABLE claim_runs (
     expires INTEGER NOT NULL,
     claims  BLOB    NOT NULL
 );
+
+CREATE TABLE webhooks (
+    task      BLOB    NOT NULL,
+    id        TEXT    NOT NULL,
+    settings  BLOB    NOT NULL,
+    revision  INTEGER NOT NULL,
+    delivered INTEGER NOT NULL,
+    failures  INTEGER NOT NULL,
+    due       INTEGER,
+    holder    INTEGER,
+    PRIMARY KEY (task, id)
+);
+CREATE INDEX webhooks_due ON webhooks (due) WHERE due IS NOT NULL;

@@ -6,6 +6,7 @@ mod format;
 mod reads;
 mod threads;
 mod transfer;
+mod webhooks;
 mod writes;
 
 use std::{
@@ -28,8 +29,8 @@ use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{claims::Claims, threads::Threads};
 use crate::{
-    Access, Claim, Item, Lease, News, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store, StoreError,
-    Summary, TaskId, Write,
+    Access, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store,
+    StoreError, Summary, TaskId, Webhook, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -74,17 +75,17 @@ pub(crate) struct Sqlite {
     lease: Lease,
     /// With one server to a file, no orphan appears after the start.
     orphans_remain: AtomicBool,
-    held: Mutex<Held>,
+    held: Mutex<Resources>,
 }
 
 /// What closing gives up.
 #[derive(Default)]
-struct Held {
+struct Resources {
     pools: Vec<(Threads, Vec<JoinHandle<()>>)>,
     lock: Option<File>,
 }
 
-impl Held {
+impl Resources {
     fn start(&mut self, name: &str, connections: Vec<Connection>) -> Result<Threads> {
         let (threads, handles) = Threads::start(name, connections)?;
         self.pools.push((threads.clone(), handles));
@@ -92,7 +93,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for Resources {
     /// The writer was started first and goes last, so it folds the log into the file, and only then is the lock let go.
     fn drop(&mut self) {
         while let Some((threads, handles)) = self.pools.pop() {
@@ -118,7 +119,7 @@ impl Sqlite {
             _ => {}
         }
         let outdated = found < format::MIGRATIONS.len();
-        let mut held = Held::default();
+        let mut held = Resources::default();
         // The format must not change under an older server.
         held.lock = (access != Access::Operator || outdated).then(|| format::lock(path)).transpose()?;
         let mut connection = connect(path)?;
@@ -137,12 +138,12 @@ impl Sqlite {
         let mut connection = Connection::open_in_memory()?;
         keep_plans(&connection)?;
         format::migrate(&mut connection, format::MIGRATIONS)?;
-        let mut held = Held::default();
+        let mut held = Resources::default();
         let thread = held.start("store", vec![connection])?;
         Ok(Self::new(thread.clone(), thread, Claims::default(), held))
     }
 
-    fn new(writer: Threads, readers: Threads, claims: Claims, held: Held) -> Self {
+    fn new(writer: Threads, readers: Threads, claims: Claims, held: Resources) -> Self {
         let (claims, lease) = (Arc::new(claims), Lease::fresh());
         Self { writer, readers, claims, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
     }
@@ -174,8 +175,10 @@ impl Store for Sqlite {
     }
 
     async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
-        let scope = scope.clone();
-        self.readers.run(move |connection| reads::load(connection, &scope, id)).await
+        self.readers
+            .run(move |connection| reads::find(connection, id))
+            .await
+            .map(|found| found.filter(|record| record.identity.scope == *scope))
     }
 
     async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>> {
@@ -192,7 +195,11 @@ impl Store for Sqlite {
     }
 
     async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>> {
-        self.readers.run(move |connection| ids.iter().map(|id| reads::length(connection, *id)).collect()).await
+        self.readers
+            .run(move |connection| {
+                ids.iter().map(|id| Ok(reads::find(connection, *id)?.map_or(0, |task| task.seq))).collect()
+            })
+            .await
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
@@ -205,9 +212,37 @@ impl Store for Sqlite {
         Ok(orphans)
     }
 
+    async fn release_strays(&self, _running: Vec<TaskId>) -> Result<()> {
+        // A file loses no commit while its server lives.
+        Ok(())
+    }
+
     async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
         let claims = self.claims.clone();
         self.writer.run(move |connection| writes::purge(connection, &claims, finished_before, paused_before)).await
+    }
+
+    async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool> {
+        self.writer.run(move |connection| webhooks::put(connection, &webhook, most)).await
+    }
+
+    async fn webhooks(&self, task: TaskId) -> Result<Vec<Webhook>> {
+        self.readers.run(move |connection| webhooks::list(connection, task)).await
+    }
+
+    async fn delete_webhook(&self, task: TaskId, id: String) -> Result<()> {
+        self.writer.run(move |connection| webhooks::delete(connection, task, &id)).await
+    }
+
+    async fn take_due_webhooks(&self, limit: usize, _also_held: bool) -> Result<Vec<Held>> {
+        // Here an error means that nothing was taken.
+        let lease = self.lease;
+        self.writer.run(move |connection| webhooks::take_due(connection, lease, limit)).await
+    }
+
+    async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool> {
+        let lease = self.lease;
+        self.writer.run(move |connection| webhooks::record(connection, lease, &webhook, next)).await
     }
 
     async fn summary(&self) -> Result<Summary> {

@@ -32,17 +32,10 @@ pub(super) fn record(row: &Row) -> rusqlite::Result<Record> {
     })
 }
 
-pub(super) fn load(connection: &Connection, scope: &Scope, id: TaskId) -> Result<Option<Record>> {
+pub(super) fn find(connection: &Connection, id: TaskId) -> Result<Option<Record>> {
     let (first_key, last_key) = keys_of(millis_of(id.0));
     let mut statement = select_records(connection, "key BETWEEN ? AND ? AND id = ?")?;
-    let found = statement.query_row(params![first_key, last_key, id.as_bytes()], record).optional()?;
-    Ok(found.filter(|record| *record.identity.scope == *scope))
-}
-
-pub(super) fn length(connection: &Connection, id: TaskId) -> Result<u64> {
-    let (first_key, last_key) = keys_of(millis_of(id.0));
-    let mut statement = connection.prepare_cached("SELECT seq FROM tasks WHERE key BETWEEN ? AND ? AND id = ?")?;
-    Ok(statement.query_row(params![first_key, last_key, id.as_bytes()], |row| row.get(0)).optional()?.unwrap_or(0))
+    Ok(statement.query_row(params![first_key, last_key, id.as_bytes()], record).optional()?)
 }
 
 pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Result<Vec<Record>> {

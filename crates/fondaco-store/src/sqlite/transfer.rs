@@ -4,8 +4,8 @@ use fondaco_protocol::Micros;
 use rusqlite::{Connection, Row};
 use tokio::sync::mpsc::{Receiver, Sender};
 
-use super::{begin, claims::Claims, reads::record, writes::Tasks};
-use crate::{Item, Lease, Result, Segment, StoreError, TaskId, record::RECORD_COLUMNS};
+use super::{begin, claims::Claims, reads::record, webhooks, writes::Tasks};
+use crate::{Item, Lease, Result, Segment, StoreError, TaskId, record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS};
 
 pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Result<()> {
     let snapshot = connection.transaction()?;
@@ -21,6 +21,7 @@ pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Resul
         Ok(Item::Segment(TaskId::from_bytes(task), last_seq, Segment { bytes, count, has_story }))
     })?;
     Claims::each_after(&snapshot, Micros::now(), |claim, task| Ok(items.blocking_send(Item::Claim(claim, task))?))?;
+    send(&format!("SELECT {WEBHOOK_COLUMNS} FROM webhooks"), |row| webhooks::webhook(row).map(Item::Webhook))?;
     Ok(items.blocking_send(Item::End)?)
 }
 
@@ -36,6 +37,7 @@ pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> 
             Item::Task(task) => tasks.insert(&task.identity, task.head, Lease::NOBODY, task.seq, &task.opening)?,
             Item::Segment(task, last_seq, segment) => tasks.add_segment(task, last_seq, &segment)?,
             Item::Claim(claim, task) => claims.push((claim, task)),
+            Item::Webhook(webhook) => webhooks::insert(&transaction, &webhook)?,
             Item::End => break,
         }
         if claims.len() == 1000 {

@@ -69,6 +69,7 @@ pub(super) fn purge(
     let (mut tasks, mut purged) = (Tasks::new(&transaction)?, Vec::new());
     for (id, agent, tenant, owner, stage) in rows {
         transaction.prepare_cached("DELETE FROM segments WHERE task = ?")?.execute([id])?;
+        transaction.prepare_cached("DELETE FROM webhooks WHERE task = ?")?.execute([id])?;
         tasks.tally.add(&Arc::new(Scope { agent, tenant, owner }), stage, -1);
         purged.push(TaskId::from_bytes(id));
     }
@@ -165,9 +166,13 @@ impl<'a> Tasks<'a> {
             let sql =
                 "UPDATE tasks SET seq = ?1, opening_count = ?1, opening = CAST(opening || ?2 AS BLOB) WHERE key = ?3";
             self.connection.prepare_cached(sql)?.execute(params![new_seq, events.bytes, key])?;
-        } else {
+        } else if events.count > 0 {
             self.add_segment(task.id, new_seq, events)?;
             self.connection.prepare_cached("UPDATE tasks SET seq = ? WHERE key = ?")?.execute(params![new_seq, key])?;
+        }
+        if before.state.is_paused() {
+            let wake = "UPDATE webhooks SET due = 0 WHERE task = ? AND due IS NULL";
+            self.connection.prepare_cached(wake)?.execute([task.id.as_bytes()])?;
         }
         // Chunks leave these alone, and so leave the indexes alone.
         if (before, holder) != (*head, head.holder(write.lease)) {

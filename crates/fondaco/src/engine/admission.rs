@@ -20,13 +20,31 @@ impl Engine {
     ) -> Result<Following, Error> {
         validation::check(caller, &request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
+        let webhook = configuration
+            .task_push_notification_config
+            .map(|config| self.check_webhook(caller, *config).map(Box::new))
+            .transpose()?;
+        if let (Some(webhook), Some(task)) = (&webhook, &message.task_id) {
+            Box::pin(self.check_room(caller, task, webhook)).await?;
+        }
         let (at, accepted_output_modes) = (Micros::now(), configuration.accepted_output_modes);
         let claim = duplicates::claim(caller, &message, at, self.retention.retry_window());
-        let request = Box::new(TurnRequest { at, message, metadata, accepted_output_modes });
-        match request.message.task_id.as_deref().map(task_id).transpose()? {
+        let request = Box::new(TurnRequest {
+            at,
+            message,
+            metadata,
+            accepted_output_modes,
+            extensions: caller.extensions.clone(),
+        });
+        let following = match request.message.task_id.as_deref().map(task_id).transpose()? {
             None => self.open_task(caller, request, claim).await,
             Some(id) => Box::pin(self.continue_task(caller, id, request, claim)).await,
+        }?;
+        // Before the answer, so a crash in between is followed by a retry, which comes here again.
+        if let Some(webhook) = webhook {
+            Box::pin(self.add_webhook(following.feed.task.id, &webhook, following.feed.seq - 1)).await?;
         }
+        Ok(following)
     }
 
     async fn open_task(

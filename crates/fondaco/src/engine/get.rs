@@ -17,8 +17,12 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    fn new(task: Task) -> Arc<Self> {
+    pub(super) fn new(task: Task) -> Arc<Self> {
         Arc::new(Self { task, json: OnceLock::new() })
+    }
+
+    pub(crate) fn task(&self) -> &Task {
+        &self.task
     }
 
     /// Its A2A 1.0 JSON, which is made once however many callers ask.

@@ -6,6 +6,8 @@ mod cancel;
 mod cause;
 mod committer;
 mod conversation;
+mod delivery;
+mod dispatch;
 mod drive;
 mod duplicates;
 mod feed;
@@ -19,6 +21,7 @@ mod updates;
 mod upkeep;
 mod validation;
 mod watchers;
+mod webhooks;
 
 use std::{
     net::IpAddr,
@@ -28,18 +31,22 @@ use std::{
     },
 };
 
-use fondaco_protocol::{Error, ErrorKind, Micros};
+use fondaco_protocol::{Error, ErrorKind, Micros, Version};
 use fondaco_store::{Identity, Scope, Store, StoreError, TaskId};
+use tokio::sync::Notify;
 
+#[cfg(feature = "grpc")]
+pub(crate) use self::validation::{MOST_ITEMS, too_many_items};
 pub(crate) use self::{
     budget::{Budget, Share},
     cause::{Cause, status_saying},
+    dispatch::Answer,
     run::{Refusal, Run},
     updates::{Update, Updates},
     upkeep::Upkeep,
 };
 use self::{committer::Committer, get::FinishedTasks};
-use crate::{Callers, Limits, Retention, Skill, agent::Served};
+use crate::{Callers, Limits, Retention, Skill, agent::Served, outbound::Outbound};
 
 pub(crate) struct Engine {
     pub(crate) limits: Limits,
@@ -53,6 +60,8 @@ pub(crate) struct Engine {
     running_tasks: Arc<Budget>,
     streams: Arc<Budget>,
     finished: FinishedTasks,
+    outbound: Outbound,
+    webhooks_due: Notify,
     phase: AtomicU8,
 }
 
@@ -68,7 +77,10 @@ enum Phase {
 pub(crate) struct Caller<'a> {
     pub(crate) agent: &'a Served,
     scope: &'a Arc<Scope>,
-    address: Option<IpAddr>,
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) version: Version,
+    /// URIs of the agent's extensions that the caller has activated.
+    pub(crate) extensions: Vec<String>,
 }
 
 impl Engine {
@@ -78,6 +90,7 @@ impl Engine {
         callers: Callers,
         limits: Limits,
         retention: Retention,
+        outbound: Outbound,
     ) -> Self {
         let owner = if callers == Callers::Trusted { "*" } else { "" };
         let with_scope = |agent: Served| {
@@ -93,6 +106,8 @@ impl Engine {
             agents: agents.into_iter().map(with_scope).collect(),
             finished: FinishedTasks::new(),
             phase: AtomicU8::new(Phase::Serving as u8),
+            webhooks_due: Notify::new(),
+            outbound,
             limits,
             retention,
             store,
@@ -102,7 +117,7 @@ impl Engine {
     /// A caller of the agent with this id, or of the first.
     pub(crate) fn caller(&self, agent: Option<&str>, address: Option<IpAddr>) -> Option<Caller<'_>> {
         let (agent, scope) = self.agents.iter().find(|(served, _)| agent.is_none_or(|id| served.id == id))?;
-        Some(Caller { agent, scope, address })
+        Some(Caller { agent, scope, address, version: Version::Current, extensions: Vec::new() })
     }
 
     /// Whether new work would be taken.

@@ -43,6 +43,10 @@ impl Engine {
         self.replay(&record, record.seq, true).await
     }
 
+    pub(super) async fn replay_through(&self, task: &Identity, through: u64) -> Result<Replay, Error> {
+        self.replay(&self.load(&task.scope, task.id).await?, through, true).await
+    }
+
     /// The task as of event `through`, with or without its artifacts.
     pub(super) async fn replay(&self, record: &Record, through: u64, with_outputs: bool) -> Result<Replay, Error> {
         let mut replay = Replay { head: record.head, ..Replay::empty(Arc::new(record.identity.clone())) };

@@ -20,6 +20,17 @@ impl Engine {
         }
     }
 
+    pub(super) async fn keep_releasing_strays(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.limits.lease).await;
+            // While the store is failing, a run may be in it without our knowing.
+            if !self.committer.is_failing() {
+                let _ =
+                    self.store.release_strays(self.committer.live_runs().iter().map(|run| run.task.id).collect()).await;
+            }
+        }
+    }
+
     /// Stops the runs that can write no more, and wakes the watchers whose tasks have changed.
     async fn compare(&self, runs: Vec<Arc<Run>>, watched: Vec<TaskId>) {
         let lease = self.store.lease();

@@ -178,7 +178,7 @@ impl Updates {
 
     async fn snapshot(&self) -> Result<Update, Error> {
         let Feed { engine, task, seq, .. } = &self.feed;
-        let replay = engine.replay(&engine.load(&task.scope, task.id).await?, *seq, true).await?;
+        let replay = engine.replay_through(task, *seq).await?;
         Ok(Update::Task(*seq, Box::new(trimmed(replay.fold, self.history_length))))
     }
 }

@@ -31,8 +31,10 @@ impl Upkeep {
         let committer = engine.clone();
         essentials.spawn(async move { committer.committer.work().await });
         essentials.spawn(engine.clone().keep_up_with_replicas());
+        essentials.spawn(engine.clone().keep_delivering());
         let _ = engine.adopt_orphans().await;
         chores.spawn(engine.clone().keep_adopting());
+        chores.spawn(engine.clone().keep_releasing_strays());
         chores.spawn(engine.clone().keep_purging());
         Self { engine, _essentials: essentials, chores }
     }

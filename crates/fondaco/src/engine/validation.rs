@@ -1,25 +1,25 @@
 //! What any message must be, whichever skill it is for.
 
-use fondaco_protocol::{Content, Error, ErrorKind, Json, Metadata, Role, SendMessageRequest};
+use fondaco_protocol::{Content, Error, Json, Metadata, Role, SendMessageRequest};
 
 use super::{Caller, cause::RESERVED_PREFIX, duplicates::is_random_uuid};
 use crate::free_form::meaning;
 
 const LONGEST_ID: usize = 256;
 /// An empty item takes many times more memory than JSON, so the size of a request is not bound enough.
-const MOST_ITEMS: usize = 10_000;
+pub(crate) const MOST_ITEMS: usize = 10_000;
 
 pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
     let message = &request.message;
     check_id("message.messageId", &message.message_id)?;
     if message.role != Role::User {
-        return Err(Error::invalid("message.role", "must be ROLE_USER"));
+        return Err(Error::invalid("message.role", "must be ROLE_USER, or in 0.3 user"));
     }
     if message.parts.is_empty() {
         return Err(Error::invalid("message.parts", "needs at least one part"));
     }
     if message.items() + request.metadata.len() + request.configuration.accepted_output_modes.len() > MOST_ITEMS {
-        return Err(Error::invalid("message", format!("has over {MOST_ITEMS} parts, metadata keys and list items")));
+        return Err(too_many_items());
     }
     check_values(request)?;
     if let Some(context) = &message.context_id {
@@ -33,10 +33,7 @@ pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(),
     if let Some(key) = message.metadata.keys().find(|key| key.starts_with(RESERVED_PREFIX)) {
         return Err(Error::invalid(format!("message.metadata.{key}"), "only the server sets this key"));
     }
-    if request.configuration.task_push_notification_config.is_some() {
-        return Err(Error::new(ErrorKind::PushNotificationNotSupported, "This agent sends no push notifications"));
-    }
-    Ok(())
+    caller.agent.extensions.iter().try_for_each(|extension| extension.admit(message, &caller.extensions))
 }
 
 pub(super) fn check_id(field: &str, id: &str) -> Result<(), Error> {
@@ -62,4 +59,8 @@ fn check_values(request: &SendMessageRequest) -> Result<(), Error> {
     }
     check_all(&request.message.metadata, format_args!("message."))?;
     check_all(&request.metadata, format_args!(""))
+}
+
+pub(crate) fn too_many_items() -> Error {
+    Error::invalid("message", format!("has over {MOST_ITEMS} parts, metadata keys and list items"))
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use bytes::{Bytes, BytesMut};
 use fondaco_protocol::{Error, ErrorKind, nests_deeper_than};
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Body;
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
@@ -36,17 +37,25 @@ pub(super) struct Received {
     _share: Option<Share>,
 }
 
+impl Received {
+    pub(super) fn text(&self) -> Result<&str, Error> {
+        str::from_utf8(&self.bytes).map_err(|_| Error::new(ErrorKind::Parse, "Invalid JSON: it is not UTF-8"))
+    }
+
+    /// For a body that could not be read: whether that is because it is not JSON at all.
+    pub(super) fn syntax_error(&self) -> Option<Error> {
+        let error = serde_json::from_slice::<IgnoredAny>(&self.bytes).err()?;
+        Some(Error::new(ErrorKind::Parse, format!("Invalid JSON: {error}")))
+    }
+}
+
 impl<B: Incoming> Unread<B> {
     pub(super) fn new(body: B, headers: &HeaderMap, limits: &Limits) -> Self {
         Self { body: Some(body), withheld: headers.contains_key(header::EXPECT), patience: limits.read_timeout }
     }
 
     pub(super) async fn read_json(&mut self, headers: &HeaderMap, engine: &Engine) -> Result<Received, Error> {
-        // A web page can post other types to any server without asking first.
-        if !headers.get(header::CONTENT_TYPE).is_some_and(|declared| is_json(declared.as_bytes())) {
-            return Err(Error::new(ErrorKind::ContentTypeNotSupported, "Content-Type must be application/json"));
-        }
-        let mut received = self.read(engine).await?;
+        let mut received = self.read_as(&["application/json", "application/a2a+json"], headers, engine).await?;
         if received.bytes.starts_with("\u{feff}".as_bytes()) {
             received.bytes = received.bytes.slice(3..);
         }
@@ -55,6 +64,30 @@ impl<B: Incoming> Unread<B> {
             return Err(Error::new(ErrorKind::InvalidRequest, format!("The JSON nests deeper than {depth} levels")));
         }
         Ok(received)
+    }
+
+    /// None of `media_types` may be one that a web page can post without asking first.
+    pub(super) async fn read_as(
+        &mut self,
+        media_types: &[&str],
+        headers: &HeaderMap,
+        engine: &Engine,
+    ) -> Result<Received, Error> {
+        let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], |declared| declared.as_bytes());
+        let essence = declared.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
+        if !media_types.iter().any(|known| essence.eq_ignore_ascii_case(known.as_bytes())) {
+            return Err(Error::new(
+                ErrorKind::ContentTypeNotSupported,
+                format!("Content-Type must be {}", media_types[0]),
+            ));
+        }
+        self.read(engine).await
+    }
+
+    /// The status for an error that is about the body as a whole, and not a part in it.
+    pub(super) fn status_of(&self, error: &Error) -> Option<StatusCode> {
+        (error.kind == ErrorKind::ContentTypeNotSupported && self.body.is_some())
+            .then_some(StatusCode::UNSUPPORTED_MEDIA_TYPE)
     }
 
     async fn read(&mut self, engine: &Engine) -> Result<Received, Error> {
@@ -132,9 +165,4 @@ impl Chunks {
     fn into_bytes(self) -> Bytes {
         if self.all.is_empty() { self.first } else { self.all.freeze() }
     }
-}
-
-fn is_json(content_type: &[u8]) -> bool {
-    let essence = content_type.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
-    essence.eq_ignore_ascii_case(b"application/json") || essence.eq_ignore_ascii_case(b"application/a2a+json")
 }

@@ -1,17 +1,28 @@
 //! The JSON-RPC binding. It only translates.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use axum::{
     body::Body,
-    http::{Response, StatusCode, request::Parts},
+    http::{Response, StatusCode},
 };
-use fondaco_protocol::{Error, ErrorKind, GetTaskRequest, ListTasksRequest, SendMessageRequest, TaskRequest, VERSION};
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use bytes::Bytes;
+use fondaco_protocol::{
+    Call, Error, ErrorKind, Operation, StreamResponse, Version,
+    legacy::{self, Form},
+};
+use hyper::body::Frame;
+use serde::{Deserialize, Deserializer};
 use serde_json::{json, value::RawValue};
 
-use super::{body::Received, header_text, json, sse, status_of};
-use crate::engine::{Caller, Engine};
+use super::{
+    body::{Incoming, Received, Unread},
+    dialect::{Dialect, write_json},
+    exchange::Exchange,
+    json,
+    streaming::{self, Framing, sse_event},
+};
+use crate::engine::Answer;
 
 /// An id comes back in every event of a stream.
 const LONGEST_ID: usize = 512;
@@ -36,48 +47,36 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'d
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-enum Call {
-    Send(SendMessageRequest),
-    Stream(SendMessageRequest),
-    Get(GetTaskRequest),
-    List(ListTasksRequest),
-    Cancel(TaskRequest),
-    Subscribe(TaskRequest),
-}
-
-pub(super) async fn answer(engine: &Arc<Engine>, caller: &Caller<'_>, head: &Parts, body: Received) -> Response<Body> {
-    let (id, call) = match read_envelope(&body.bytes) {
-        Ok((id, envelope)) => (String::from(id), read_call(head, &envelope)),
-        Err(error) => return refusal(None, &error, status_of(&error)),
+pub(super) async fn answer(exchange: &mut Exchange<'_>, body: &mut Unread<impl Incoming>) -> Response<Body> {
+    let engine = &exchange.front.engine;
+    let read = body.read_json(&exchange.head.headers, engine).await.and_then(|received| {
+        read_envelope(&received).map(|(id, envelope)| (String::from(id), read_call(exchange.version(), &envelope)))
+    });
+    let (id, dialect, answered) = match read {
+        Ok((id, Ok((dialect, call)))) => (id, dialect, exchange.call(dialect.version(), call).await),
+        Ok((id, Err(error))) => return refusal(&id, &error, None),
+        Err(error) => return refusal("null", &error, body.status_of(&error)),
     };
-    drop(body);
-    let stream = |updates| sse::respond(updates, &id, engine);
-    let response = match call {
-        Ok(Call::Send(request)) => engine.send(caller, request).await.and_then(|answer| result(engine, &id, &answer)),
-        Ok(Call::Stream(request)) => engine.stream(caller, request).await.map(stream),
-        Ok(Call::Get(request)) => engine.get(caller, request).await.and_then(|task| result(engine, &id, task.json())),
-        Ok(Call::List(request)) => {
-            Box::pin(engine.list(caller, request)).await.and_then(|page| result(engine, &id, &page))
-        }
-        Ok(Call::Cancel(request)) => {
-            Box::pin(engine.cancel(caller, request)).await.and_then(|task| result(engine, &id, &task))
-        }
-        Ok(Call::Subscribe(request)) => {
-            Box::pin(engine.subscribe(caller, request, header_text(head, "last-event-id"))).await.map(stream)
+    let held = match answered {
+        Ok(Answer::Stream(updates)) => return streaming::events(updates, Events { id, dialect }, engine),
+        Ok(answer) => {
+            let mut out = Vec::with_capacity(2048);
+            write_response(&mut out, &id, "result", |out| {
+                dialect.write_answer(out, &answer, || exchange.extended_card())
+            });
+            engine.output_memory.hold(out)
         }
         Err(error) => Err(error),
     };
-    response.unwrap_or_else(|error| refusal(Some(&id), &error, status_of(&error)))
+    held.map_or_else(|error| refusal(&id, &error, None), |bytes| json(StatusCode::OK, bytes))
 }
 
 /// The request, and the JSON text of its id.
-fn read_envelope(body: &[u8]) -> Result<(&str, Envelope<'_>), Error> {
+fn read_envelope(body: &Received) -> Result<(&str, Envelope<'_>), Error> {
     let invalid = |cause| Error::new(ErrorKind::InvalidRequest, cause);
-    let malformed = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::Parse, format!("Invalid JSON: {cause}"));
-    let text = str::from_utf8(body).map_err(|_| malformed(&"it is not UTF-8"))?;
+    let text = body.text()?;
     let Some(Ok(envelope)) = text.trim_start().starts_with('{').then(|| serde_json::from_str::<Envelope>(text)) else {
-        serde_json::from_str::<&RawValue>(text).map_err(|error| malformed(&error))?;
-        return Err(invalid("The body must be one JSON-RPC request object"));
+        return Err(body.syntax_error().unwrap_or(invalid("The body must be one JSON-RPC request object")));
     };
     match envelope.id.map(RawValue::get) {
         Some(id) if id.len() <= LONGEST_ID && !id.starts_with(['{', '[', 't', 'f']) => Ok((id, envelope)),
@@ -85,7 +84,7 @@ fn read_envelope(body: &[u8]) -> Result<(&str, Envelope<'_>), Error> {
     }
 }
 
-fn read_call(head: &Parts, envelope: &Envelope) -> Result<Call, Error> {
+fn read_call(version: &str, envelope: &Envelope) -> Result<(Dialect, Call), Error> {
     fn text(field: Option<&RawValue>) -> Option<Cow<'_, str>> {
         serde_json::from_str::<Text>(field?.get()).ok().map(|text| text.0)
     }
@@ -93,77 +92,53 @@ fn read_call(head: &Parts, envelope: &Envelope) -> Result<Call, Error> {
     let (Some("2.0"), Some(method)) = (text(envelope.jsonrpc).as_deref(), text(envelope.method)) else {
         return Err(Error::new(ErrorKind::InvalidRequest, r#"The request needs "jsonrpc": "2.0" and a method"#));
     };
-    check_version(head)?;
-    let params = envelope.params.map_or("{}", RawValue::get);
-    match &*method {
-        "SendMessage" => read_params(params).map(Call::Send),
-        "SendStreamingMessage" => read_params(params).map(Call::Stream),
-        "GetTask" => read_params(params).map(Call::Get),
-        "ListTasks" => read_params(params).map(Call::List),
-        "CancelTask" => read_params(params).map(Call::Cancel),
-        "SubscribeToTask" => read_params(params).map(Call::Subscribe),
-        "CreateTaskPushNotificationConfig"
-        | "GetTaskPushNotificationConfig"
-        | "ListTaskPushNotificationConfigs"
-        | "DeleteTaskPushNotificationConfig" => {
-            Err(Error::new(ErrorKind::PushNotificationNotSupported, "This agent sends no push notifications"))
-        }
-        "GetExtendedAgentCard" => Err(Error::new(ErrorKind::UnsupportedOperation, "This agent has no extended card")),
-        _ => Err(Error::new(ErrorKind::MethodNotFound, "Method not found")),
+    let Some((operation, used)) = Operation::of_method(&method) else {
+        Dialect::choose(version, Version::parse(version).unwrap_or(Version::Current), Form::JsonRpc)?;
+        return Err(Error::new(ErrorKind::MethodNotFound, "Method not found"));
+    };
+    let (dialect, params) =
+        (Dialect::choose(version, used, Form::JsonRpc)?, envelope.params.map_or("{}", RawValue::get));
+    match dialect {
+        Dialect::Current => Ok((dialect, Call::from_json(operation, params)?)),
+        Dialect::Legacy(form) => Ok((dialect, legacy::read_call(form, operation, params)?)),
     }
-}
-
-fn check_version(head: &Parts) -> Result<(), Error> {
-    let in_query = || head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix("A2A-Version="));
-    let version = header_text(head, "a2a-version").or_else(in_query).unwrap_or_default();
-    // The patch number does not count.
-    if version.strip_prefix(VERSION).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) {
-        return Ok(());
-    }
-    let cause = format!("This agent speaks A2A {VERSION}; send the header A2A-Version: {VERSION} (none means 0.3)");
-    Err(Error::new(ErrorKind::VersionNotSupported, cause))
-}
-
-fn read_params<T: DeserializeOwned>(params: &str) -> Result<T, Error> {
-    if !params.starts_with('{') {
-        return Err(Error::invalid("params", "expected an object"));
-    }
-    // Tracking the path is slow, so it is done only to explain a failure.
-    serde_json::from_str(params).or_else(|_| {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(params)).map_err(|error| {
-            let field = Some(error.path().to_string()).filter(|path| path != ".").unwrap_or("params".into());
-            let cause = error.into_inner().to_string();
-            Error::invalid(field, cause.rsplit_once(" at line ").map_or(&*cause, |split| split.0))
-        })
-    })
 }
 
 /// Writes a response object. `id` is JSON text.
-pub(super) fn write_response(out: &mut Vec<u8>, id: &str, member: &str, value: &impl Serialize) {
+fn write_response(out: &mut Vec<u8>, id: &str, member: &str, write_value: impl FnOnce(&mut Vec<u8>)) {
     for piece in [r#"{"jsonrpc":"2.0","id":"#, id, ",\"", member, "\":"] {
         out.extend_from_slice(piece.as_bytes());
     }
-    serde_json::to_writer(&mut *out, value).expect("the model is JSON, and a Vec takes any write");
+    write_value(out);
     out.push(b'}');
 }
 
-pub(super) fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
-    write_response(
-        out,
-        id,
-        "error",
-        &json!({"code": error.kind.code(), "message": error.message, "data": error.details()}),
-    );
+fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
+    let error = json!({"code": error.kind.code(), "message": error.message, "data": error.details()});
+    write_response(out, id, "error", |out| write_json(out, &error));
 }
 
-fn result(engine: &Engine, id: &str, value: &impl Serialize) -> Result<Response<Body>, Error> {
-    let mut body = Vec::with_capacity(2048);
-    write_response(&mut body, id, "result", value);
-    Ok(json(StatusCode::OK, engine.output_memory.hold(body)?))
-}
-
-pub(super) fn refusal(id: Option<&str>, error: &Error, status: StatusCode) -> Response<Body> {
+/// Errors come with 200, except those that proxies and plain HTTP clients need to understand.
+pub(super) fn refusal(id: &str, error: &Error, status: Option<StatusCode>) -> Response<Body> {
+    let own = Some(error.kind.http_status()).filter(|status| matches!(status, 403 | 408 | 413 | 503));
     let mut body = Vec::new();
-    write_error(&mut body, id.unwrap_or("null"), error);
-    json(status, body)
+    write_error(&mut body, id, error);
+    json(status.or(own.and_then(|status| status.try_into().ok())).unwrap_or(StatusCode::OK), body)
+}
+
+struct Events {
+    id: String,
+    dialect: Dialect,
+}
+
+impl Framing for Events {
+    fn update(&self, out: &mut Vec<u8>, seq: Option<u64>, update: &StreamResponse) {
+        sse_event(out, seq, |out| write_response(out, &self.id, "result", |out| self.dialect.write(out, update)));
+    }
+
+    fn end(&self, error: Option<&Error>) -> Option<Frame<Bytes>> {
+        let (mut out, error) = (Vec::new(), error?);
+        sse_event(&mut out, None, |out| write_error(out, &self.id, error));
+        Some(Frame::data(out.into()))
+    }
 }

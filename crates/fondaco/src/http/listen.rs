@@ -1,15 +1,30 @@
 //! Accepting connections.
 
-use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use futures_util::FutureExt;
+use hyper::{
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::watch,
     task::{JoinHandle, JoinSet},
     time::{sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 
 use super::{Arrival, Front, socket::Socket};
 
@@ -23,9 +38,9 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn start(listener: TcpListener, front: Arc<Front>) -> Self {
+    pub(crate) fn start(listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<Front>) -> Self {
         let (closing, closed) = watch::channel(());
-        Self { closing, accepting: tokio::spawn(accept(listener, front, closed)) }
+        Self { closing, accepting: tokio::spawn(accept(listener, tls, front, closed)) }
     }
 
     pub(crate) async fn close(self) {
@@ -34,7 +49,7 @@ impl Listener {
     }
 }
 
-async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Receiver<()>) {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<Front>, mut closed: watch::Receiver<()>) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -43,7 +58,7 @@ async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Rec
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok(_) if connections.len() >= front.engine.limits.connections => {}
-                Ok((stream, peer)) => drop(connections.spawn(converse(stream, peer, front.clone(), closed.clone()))),
+                Ok((stream, peer)) => drop(connections.spawn(Connection { peer, front: front.clone(), closed: closed.clone(), is_tls: tls.is_some() }.serve(stream, tls.clone()))),
                 // Out of descriptors, most likely. Trying again at once would spin.
                 Err(error) => {
                     tracing::warn!(%error, "a connection could not be accepted");
@@ -56,18 +71,80 @@ async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Rec
     let _ = timeout(LAST_ANSWERS, connections.join_all()).await;
 }
 
-async fn converse(stream: TcpStream, peer: SocketAddr, front: Arc<Front>, mut closed: watch::Receiver<()>) {
-    let front = &*front;
-    let service = service_fn(|request| async move {
-        Ok::<_, Infallible>(front.answer(request, Arrival { peer: Some(peer), mount: "" }).await)
-    });
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(front.engine.limits.read_timeout);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(Socket::new(stream)), service));
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        _ = closed.changed() => connection.as_mut().graceful_shutdown(),
+struct Connection {
+    peer: SocketAddr,
+    front: Arc<Front>,
+    closed: watch::Receiver<()>,
+    is_tls: bool,
+}
+
+/// Drives one of hyper's connections until it ends, which it is asked to once the server closes.
+macro_rules! until_closed {
+    ($connection:expr, $closed:expr) => {{
+        let mut connection = pin!($connection);
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => {}
+            _ = $closed.changed() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }};
+}
+
+impl Connection {
+    /// HTTP/2 is known by the TLS handshake or by its first bytes. Its state and that of TLS are boxed, so that a plain
+    /// connection does not carry the room for them.
+    async fn serve(mut self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let (patience, mut start) = (self.front.engine.limits.read_timeout, [0; 2]);
+        tokio::select! {
+            peeked = timeout(patience, stream.peek(&mut start)) => if !matches!(peeked, Ok(Ok(1..))) { return },
+            _ = self.closed.changed() => return,
+        }
+        match tls {
+            Some(tls) => Box::pin(self.serve_tls(Socket::new(stream), tls)).await,
+            None if start == *b"PR" => Box::pin(self.serve_http2(Socket::new(stream))).await,
+            None => self.serve_http1(Socket::new(stream)).await,
+        }
     }
-    let _ = connection.await;
+
+    async fn serve_tls(self, socket: Socket, tls: TlsAcceptor) {
+        let Ok(Ok(stream)) = timeout(self.front.engine.limits.read_timeout, tls.accept(socket)).await else { return };
+        match stream.get_ref().1.alpn_protocol() {
+            Some(b"h2") => self.serve_http2(stream).await,
+            _ => self.serve_http1(stream).await,
+        }
+    }
+
+    fn arrival(&self) -> Arrival<'static> {
+        Arrival { peer: Some(self.peer), mount: None, is_tls: self.is_tls }
+    }
+
+    async fn serve_http1(mut self, io: impl AsyncRead + AsyncWrite + Unpin) {
+        let (arrival, front) = (self.arrival(), &*self.front);
+        let service = service_fn(|request| front.answer(request, arrival).map(Ok::<_, Infallible>));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(front.engine.limits.read_timeout);
+        until_closed!(builder.serve_connection(TokioIo::new(io), service), self.closed);
+    }
+
+    async fn serve_http2(mut self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let (arrival, limits, has_asked) = (self.arrival(), &self.front.engine.limits, AtomicBool::new(false));
+        let service = service_fn(|request| {
+            has_asked.store(true, Ordering::Relaxed);
+            let front = self.front.clone();
+            async move { Ok::<_, Infallible>(front.answer(request, arrival).await) }
+        });
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).keep_alive_interval(limits.keep_alive).max_concurrent_streams(1000);
+        let stays_silent = async {
+            sleep(limits.read_timeout).await;
+            if has_asked.load(Ordering::Relaxed) {
+                std::future::pending().await
+            }
+        };
+        let served = async { until_closed!(builder.serve_connection(TokioIo::new(io), service), self.closed) };
+        tokio::select! { () = served => {}, () = stays_silent => {} }
+    }
 }

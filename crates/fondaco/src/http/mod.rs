@@ -2,26 +2,36 @@
 
 mod body;
 mod card;
+mod cors;
+mod dialect;
+mod exchange;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod guard;
 mod jsonrpc;
 mod listen;
+mod rest;
 mod socket;
-mod sse;
+mod streaming;
+pub(crate) mod tls;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
 use axum::{
     Router,
     body::Body,
     extract::{ConnectInfo, OriginalUri},
-    http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts},
+    http::{HeaderValue, Request, Response, StatusCode, header, request::Parts},
     routing::any,
 };
-use fondaco_protocol::{Error, ErrorKind};
+use fondaco_protocol::{Error, Version};
 
-use self::body::Incoming;
+use self::{
+    body::{Incoming, Unread},
+    exchange::Exchange,
+};
 pub(crate) use self::{
-    guard::{Guard, is_local},
+    guard::{Guard, host_of, is_local},
     listen::Listener,
 };
 use crate::engine::Engine;
@@ -29,32 +39,45 @@ use crate::engine::Engine;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
     JsonRpc,
+    Rest,
+    #[cfg(feature = "grpc")]
+    Grpc,
     Card,
     Health,
 }
 
-/// Served at the root for the first agent, and under `/agents/<id>` for each.
-const ROUTES: [(&str, Route); 6] = [
+/// Served at the root for the first agent, and under `/agents/<id>` for each. A `*` stands for the rest of the path.
+const ROUTES: &[(&str, Route)] = &[
     ("/", Route::JsonRpc),
     ("/a2a", Route::JsonRpc),
+    // Some HTTP clients add the slash to a base URL.
+    ("/a2a/", Route::JsonRpc),
+    ("/rest/*", Route::Rest),
+    #[cfg(feature = "grpc")]
+    ("/lf.a2a.v1.A2AService/*", Route::Grpc),
     ("/.well-known/agent-card.json", Route::Card),
     ("/.well-known/agent.json", Route::Card),
     ("/agentcard.json", Route::Card),
     ("/health", Route::Health),
 ];
 
+/// 1.0 and 0.3 name the header differently. The answer uses whichever the request did.
+const EXTENSION_HEADERS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
+
 /// Answers HTTP requests, from our own listener or from an axum router.
 pub(crate) struct Front {
     pub(crate) engine: Arc<Engine>,
     pub(crate) guard: Guard,
+    pub(crate) started: SystemTime,
 }
 
 /// Where a request came in.
 #[derive(Clone, Copy)]
 struct Arrival<'a> {
     peer: Option<SocketAddr>,
-    /// The path that an outer router has taken off the request's.
-    mount: &'a str,
+    /// The path that an outer router has taken off the request's. There is none on our own listener.
+    mount: Option<&'a str>,
+    is_tls: bool,
 }
 
 impl Front {
@@ -62,71 +85,77 @@ impl Front {
         let front = self.clone();
         let handler = any(async move |OriginalUri(whole): OriginalUri, request: Request<Body>| {
             let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
-            let mount = whole.path().strip_suffix(request.uri().path()).unwrap_or(whole.path());
-            front.answer(request, Arrival { peer, mount }).await
+            let mount = whole.path().strip_suffix(request.uri().path()).or(Some(whole.path()));
+            front.answer(request, Arrival { peer, mount, is_tls: whole.scheme_str() == Some("https") }).await
         });
-        let paths = ROUTES.iter().flat_map(|(path, _)| [path.to_string(), format!("/agents/{{agent}}{path}")]);
-        paths.chain(["/agents/{agent}".into()]).fold(Router::new(), |router, path| router.route(&path, handler.clone()))
+        let paths = ROUTES.iter().map(|(path, _)| path.replace('*', "{*rest}"));
+        let paths = paths.flat_map(|path| [format!("/agents/{{agent}}{path}"), path]).chain(["/agents/{agent}".into()]);
+        paths.fold(Router::new(), |router, path| router.route(&path, handler.clone()))
     }
 
     async fn answer(&self, request: Request<impl Incoming>, arrival: Arrival<'_>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let mut body = body::Unread::new(body, &head.headers, &self.engine.limits);
+        let mut body = Unread::new(body, &head.headers, &self.engine.limits);
         let (agent, path) = match head.uri.path().strip_prefix("/agents/") {
             Some(rest) => rest.find('/').map_or((Some(rest), "/"), |slash| (Some(&rest[..slash]), &rest[slash..])),
             None => (None, head.uri.path()),
         };
-        let route = ROUTES.iter().find(|(known, _)| *known == path).map(|(_, route)| *route);
+        let route = ROUTES.iter().find_map(|(known, route)| match known.strip_suffix('*') {
+            Some(start) => Some((*route, path.strip_prefix(start)?)),
+            None => (*known == path).then_some((*route, "")),
+        });
         let caller = self.engine.caller(agent, self.guard.client_address(&head.headers, arrival.peer));
-        let (Some(route), Some(caller)) = (route, caller) else {
+        let (Some((route, rest)), Some(caller)) = (route, caller) else {
             return plain(StatusCode::NOT_FOUND, "Not found. The agent's card is at /.well-known/agent-card.json\n");
         };
-        let allowed = if route == Route::JsonRpc { "POST" } else { "GET, HEAD" };
-        if !matches!(
-            (route, &head.method),
-            (Route::JsonRpc, &Method::POST) | (Route::Card | Route::Health, &Method::GET | &Method::HEAD)
-        ) {
-            let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, format!("This path takes {allowed}\n"));
-            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
-            return response;
+        let mut exchange = Exchange { front: self, head: &head, arrival, agent, caller };
+        exchange.activate_extensions();
+        let mut response = match (route, self.guard.check(&head, arrival)) {
+            // Balancers probe by address, and the answer gives nothing away.
+            (Route::Health, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| self.health()),
+            (_, Err(error)) => refusal(route, &error),
+            _ if cors::is_preflight(&head) => plain(StatusCode::NO_CONTENT, ()),
+            (Route::Card, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| card::answer(&exchange)),
+            (Route::Rest, _) => Box::pin(rest::answer(&mut exchange, rest, &mut body)).await,
+            _ if let Some(response) = wrong_method(&head, "POST") => response,
+            (Route::JsonRpc, _) => jsonrpc::answer(&mut exchange, &mut body).await,
+            #[cfg(feature = "grpc")]
+            (Route::Grpc, _) => Box::pin(grpc::answer(&mut exchange, rest, &mut body)).await,
+        };
+        exchange.echo_extensions(&mut response);
+        if !self.guard.cors_origins.is_empty() {
+            cors::allow(&self.guard.cors_origins, &head, &mut response);
         }
-        // Balancers probe by address, and the answer gives nothing away.
-        if route == Route::Health {
-            return self.health();
-        }
-        if let Err(error) = self.guard.check(&head, arrival.peer) {
-            return jsonrpc::refusal(None, &error, status_of(&error));
-        }
-        if route == Route::Card {
-            let base = self.guard.base_url(&head, arrival.mount);
-            return card::answer(caller.agent, &head.headers, &base, agent);
-        }
-        match body.read_json(&head.headers, &self.engine).await {
-            Ok(json) => jsonrpc::answer(&self.engine, &caller, &head, json).await,
-            Err(error) if error.kind == ErrorKind::ContentTypeNotSupported => {
-                jsonrpc::refusal(None, &error, StatusCode::UNSUPPORTED_MEDIA_TYPE)
-            }
-            Err(error) => jsonrpc::refusal(None, &error, status_of(&error)),
-        }
+        response
     }
 
     fn health(&self) -> Response<Body> {
         match self.engine.readiness() {
             Ok(()) => json(StatusCode::OK, r#"{"ok":true}"#),
-            Err(error) => json(status_of(&error), serde_json::json!({"ok": false, "cause": error.message}).to_string()),
+            Err(error) => json(
+                StatusCode::SERVICE_UNAVAILABLE,
+                serde_json::json!({"ok": false, "cause": error.message}).to_string(),
+            ),
         }
     }
 }
 
-/// JSON-RPC errors come with 200, except those that proxies and plain HTTP clients need to understand.
-fn status_of(error: &Error) -> StatusCode {
-    match error.kind {
-        ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        ErrorKind::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-        ErrorKind::Forbidden => StatusCode::FORBIDDEN,
-        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::OK,
+fn refusal(route: Route, error: &Error) -> Response<Body> {
+    match route {
+        Route::JsonRpc => jsonrpc::refusal("null", error, None),
+        #[cfg(feature = "grpc")]
+        Route::Grpc => grpc::refusal(error),
+        _ => rest::refusal(Version::Current, error, None, "application/json"),
     }
+}
+
+fn wrong_method(head: &Parts, allowed: &'static str) -> Option<Response<Body>> {
+    if head.method == allowed || allowed.split(", ").any(|method| head.method == method) {
+        return None;
+    }
+    let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, format!("This path takes {allowed}\n"));
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
+    Some(response)
 }
 
 fn respond(status: StatusCode, media_type: &'static str, body: impl Into<Body>) -> Response<Body> {

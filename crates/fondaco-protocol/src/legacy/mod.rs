@@ -1,0 +1,16 @@
+//! A2A 0.3, translated to and from the 1.0 model.
+
+mod read;
+mod write;
+
+pub use read::read_call;
+pub use write::Legacy;
+
+/// 0.3 has two JSON forms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// That of its JSON Schema, with `kind` fields and lower-case states.
+    JsonRpc,
+    /// That of its protobuf definition.
+    Rest,
+}

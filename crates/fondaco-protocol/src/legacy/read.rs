@@ -1,0 +1,199 @@
+//! Requests in 0.3. One set of types reads both forms.
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use super::Form;
+use crate::{
+    Authentication, Call, Content, Error, Json, Message, Metadata, Operation, Part, PushConfig, PushConfigRequest,
+    Role, SendMessageConfiguration, SendMessageRequest,
+    call::read_params,
+    lenient::{even_if_null, int32, non_empty, or_default},
+    part::base64_bytes,
+};
+
+/// Reads parameters in a 0.3 form. For HTTP+JSON, those of the path are among them as they are in JSON-RPC.
+pub fn read_call(form: Form, operation: Operation, params: &str) -> Result<Call, Error> {
+    let webhook =
+        || read_params(params).map(|OldPushRequest { id, config_id }| PushConfigRequest { task_id: id, id: config_id });
+    match operation {
+        Operation::Send => read_params::<OldSend>(params)?.translate(form).map(Call::Send),
+        Operation::Stream => read_params::<OldSend>(params)?.translate(form).map(Call::Stream),
+        Operation::CreatePushConfig => read_params::<OldTaskPush>(params)?.translate().map(Call::CreatePushConfig),
+        Operation::GetPushConfig => webhook().map(Call::GetPushConfig),
+        Operation::ListPushConfigs => webhook().map(Call::ListPushConfigs),
+        Operation::DeletePushConfig => webhook().map(Call::DeletePushConfig),
+        _ => Call::from_json(operation, params),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct OldSend {
+    #[serde(alias = "request")]
+    message: OldMessage,
+    configuration: Option<OldConfiguration>,
+    #[serde(default, deserialize_with = "or_default")]
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+struct OldConfiguration {
+    #[serde(deserialize_with = "or_default")]
+    accepted_output_modes: Vec<String>,
+    #[serde(deserialize_with = "int32")]
+    history_length: Option<i32>,
+    #[serde(alias = "pushNotification")]
+    push_notification_config: Option<OldPush>,
+    blocking: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a message")]
+struct OldMessage {
+    message_id: String,
+    #[serde(deserialize_with = "non_empty")]
+    context_id: Option<String>,
+    #[serde(deserialize_with = "non_empty")]
+    task_id: Option<String>,
+    role: String,
+    #[serde(alias = "content")]
+    parts: Vec<OldPart>,
+    #[serde(deserialize_with = "or_default")]
+    metadata: Metadata,
+    #[serde(deserialize_with = "or_default")]
+    extensions: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    reference_task_ids: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a part")]
+struct OldPart {
+    text: Option<String>,
+    file: Option<Box<OldFile>>,
+    data: Option<Json>,
+    #[serde(deserialize_with = "or_default")]
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a file")]
+struct OldFile {
+    #[serde(alias = "fileWithBytes", deserialize_with = "base64_bytes")]
+    bytes: Option<Bytes>,
+    #[serde(alias = "fileWithUri")]
+    uri: Option<String>,
+    #[serde(deserialize_with = "non_empty")]
+    name: Option<String>,
+    #[serde(deserialize_with = "non_empty")]
+    mime_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct RestData {
+    #[serde(default, deserialize_with = "even_if_null")]
+    data: Option<Json>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+struct OldPush {
+    #[serde(deserialize_with = "or_default")]
+    id: String,
+    url: String,
+    #[serde(deserialize_with = "non_empty")]
+    token: Option<String>,
+    authentication: Option<OldAuthentication>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object")]
+struct OldAuthentication {
+    schemes: Vec<String>,
+    #[serde(deserialize_with = "non_empty")]
+    credentials: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
+struct OldTaskPush {
+    task_id: String,
+    push_notification_config: Option<OldPush>,
+    /// Over HTTP+JSON, some clients send the whole request, and others only this field of it.
+    config: Option<Box<OldTaskPush>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct OldPushRequest {
+    id: String,
+    #[serde(default, rename = "pushNotificationConfigId", deserialize_with = "non_empty")]
+    config_id: Option<String>,
+}
+
+impl OldSend {
+    fn translate(self, form: Form) -> Result<SendMessageRequest, Error> {
+        let Self { message, configuration, metadata } = self;
+        let parts = message.parts.into_iter().enumerate().map(|(index, part)| {
+            let wrong =
+                || Error::invalid(format!("message.parts[{index}]"), "a part needs exactly one of text, file and data");
+            part.translate(form).ok_or_else(wrong)
+        });
+        let message = Message {
+            role: if matches!(&*message.role, "user" | "ROLE_USER") { Role::User } else { Role::Unspecified },
+            parts: parts.collect::<Result<_, _>>()?,
+            message_id: message.message_id,
+            context_id: message.context_id,
+            task_id: message.task_id,
+            metadata: message.metadata,
+            extensions: message.extensions,
+            reference_task_ids: message.reference_task_ids,
+        };
+        let configuration = configuration.map(|old| SendMessageConfiguration {
+            accepted_output_modes: old.accepted_output_modes,
+            task_push_notification_config: old
+                .push_notification_config
+                .map(|push| Box::new(push.translate(String::new()))),
+            history_length: old.history_length,
+            // ProtoJSON leaves out a false.
+            return_immediately: !old.blocking.unwrap_or(form == Form::JsonRpc),
+        });
+        Ok(SendMessageRequest { message, configuration: configuration.unwrap_or_default(), metadata })
+    }
+}
+
+impl OldPart {
+    fn translate(self, form: Form) -> Option<Part> {
+        let has_file = self.file.is_some();
+        let OldFile { bytes, uri, name, mime_type } = *self.file.unwrap_or_default();
+        let content = match (self.text, bytes, uri, self.data) {
+            (None, Some(bytes), None, None) => Content::Raw(bytes),
+            (None, None, Some(uri), None) => Content::Url(uri),
+            _ if has_file => return None,
+            (Some(text), .., None) => Content::Text(text),
+            (None, .., Some(data)) if form == Form::JsonRpc => Content::Data(data),
+            (None, .., Some(data)) => Content::Data(data.parse::<RestData>().ok()?.data?),
+            _ => return None,
+        };
+        Some(Part { content, filename: name, media_type: mime_type, metadata: self.metadata })
+    }
+}
+
+impl OldPush {
+    fn translate(self, task_id: String) -> PushConfig {
+        let authentication = self.authentication.map(|OldAuthentication { schemes, credentials }| Authentication {
+            scheme: schemes.into_iter().next().unwrap_or_default(),
+            credentials,
+        });
+        PushConfig { id: self.id, task_id, url: self.url, token: self.token, authentication }
+    }
+}
+
+impl OldTaskPush {
+    fn translate(self) -> Result<PushConfig, Error> {
+        let push = self.push_notification_config.or(self.config.and_then(|inner| inner.push_notification_config));
+        Ok(push.ok_or_else(|| Error::invalid("pushNotificationConfig", "is missing"))?.translate(self.task_id))
+    }
+}

@@ -1,0 +1,64 @@
+//! The one door that every binding comes through.
+
+use std::sync::Arc;
+
+use fondaco_protocol::{Call, Error, ErrorKind, ListTasksResponse, PushConfig, StreamResponse};
+
+use super::{Caller, Engine, Updates, get::Snapshot};
+
+/// What a [`Call`] gives.
+pub(crate) enum Answer {
+    Sent(StreamResponse<'static>),
+    Stream(Updates),
+    Task(Arc<Snapshot>),
+    Tasks(ListTasksResponse),
+    PushConfig(PushConfig),
+    PushConfigs(Vec<PushConfig>),
+    Nothing,
+    /// The caller may have the extended card. Only the binding knows the addresses to put in it.
+    ExtendedCard,
+}
+
+impl Engine {
+    /// `last_seen` is the id of the last event that a subscriber has.
+    pub(crate) async fn call(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        call: Call,
+        last_seen: Option<&str>,
+    ) -> Result<Answer, Error> {
+        match call {
+            Call::Send(request) => self.send(caller, request).await.map(Answer::Sent),
+            Call::Stream(request) => Box::pin(self.stream(caller, request)).await.map(Answer::Stream),
+            Call::Get(request) => self.get(caller, request).await.map(Answer::Task),
+            rare => Box::pin(self.call_rare(caller, rare, last_seen)).await,
+        }
+    }
+
+    /// Apart, so that the common calls and every open connection do not carry the room that these need.
+    async fn call_rare(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        call: Call,
+        last_seen: Option<&str>,
+    ) -> Result<Answer, Error> {
+        match call {
+            Call::List(request) => self.list(caller, request).await.map(Answer::Tasks),
+            Call::Cancel(request) => self.cancel(caller, request).await.map(Snapshot::new).map(Answer::Task),
+            Call::Subscribe(request) => self.subscribe(caller, request, last_seen).await.map(Answer::Stream),
+            Call::CreatePushConfig(config) => self.create_webhook(caller, config).await.map(Answer::PushConfig),
+            Call::GetPushConfig(request) => self.get_webhook(caller, request).await.map(Answer::PushConfig),
+            Call::ListPushConfigs(request) => {
+                self.list_webhooks(caller, &request.task_id).await.map(Answer::PushConfigs)
+            }
+            Call::DeletePushConfig(request) => self.delete_webhook(caller, request).await.map(|()| Answer::Nothing),
+            Call::GetExtendedCard if caller.agent.extended_card.is_some() && !caller.scope.is_anonymous() => {
+                Ok(Answer::ExtendedCard)
+            }
+            Call::GetExtendedCard => {
+                Err(Error::new(ErrorKind::UnsupportedOperation, "This agent has no extended card"))
+            }
+            Call::Send(_) | Call::Stream(_) | Call::Get(_) => unreachable!("these are not rare"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Requests, from protobuf to the model.
+
+use a2a_pb::proto as pb;
+use fondaco_protocol::{
+    Authentication, Call, Content, Error, ErrorKind, GetTaskRequest, Json, ListTasksRequest, Message, Metadata,
+    Operation, Part, PushConfig, PushConfigRequest, Role, SendMessageRequest, TaskRequest, TaskState, Timestamp,
+};
+use prost_types::{Struct, value::Kind};
+use serde_json::{Number, Value};
+
+use crate::engine::{MOST_ITEMS, too_many_items};
+
+/// The call, and the `tenant` that it names.
+pub(super) fn call(operation: Operation, bytes: &[u8]) -> Result<(String, Call), Error> {
+    Ok(match operation {
+        Operation::Send => send(bytes).map(|(tenant, request)| (tenant, Call::Send(request)))?,
+        Operation::Stream => send(bytes).map(|(tenant, request)| (tenant, Call::Stream(request)))?,
+        Operation::Get => {
+            let pb::GetTaskRequest { tenant, id, history_length } = decode(bytes)?;
+            (tenant, Call::Get(GetTaskRequest { id, history_length }))
+        }
+        Operation::List => list(decode(bytes)?)?,
+        Operation::Cancel => {
+            decode(bytes).map(|pb::CancelTaskRequest { tenant, id, .. }| (tenant, Call::Cancel(TaskRequest { id })))?
+        }
+        Operation::Subscribe => decode(bytes)
+            .map(|pb::SubscribeToTaskRequest { tenant, id }| (tenant, Call::Subscribe(TaskRequest { id })))?,
+        Operation::CreatePushConfig => {
+            let config: pb::TaskPushNotificationConfig = decode(bytes)?;
+            (config.tenant.clone(), Call::CreatePushConfig(push_config(config)))
+        }
+        Operation::GetPushConfig => {
+            let pb::GetTaskPushNotificationConfigRequest { tenant, task_id, id } = decode(bytes)?;
+            (tenant, Call::GetPushConfig(PushConfigRequest { task_id, id: non_empty(id) }))
+        }
+        Operation::ListPushConfigs => {
+            let pb::ListTaskPushNotificationConfigsRequest { tenant, task_id, .. } = decode(bytes)?;
+            (tenant, Call::ListPushConfigs(PushConfigRequest { task_id, id: None }))
+        }
+        Operation::DeletePushConfig => {
+            let pb::DeleteTaskPushNotificationConfigRequest { tenant, task_id, id } = decode(bytes)?;
+            (tenant, Call::DeletePushConfig(PushConfigRequest { task_id, id: non_empty(id) }))
+        }
+        Operation::GetExtendedCard => (decode::<pb::GetExtendedAgentCardRequest>(bytes)?.tenant, Call::GetExtendedCard),
+    })
+}
+
+fn decode<T: prost::Message + Default>(bytes: &[u8]) -> Result<T, Error> {
+    T::decode(bytes)
+        .map_err(|_| Error::new(ErrorKind::InvalidRequest, "The message is not valid protobuf, or nests too deeply"))
+}
+
+/// Counts a send's parts in no memory. An empty one is two bytes on the wire, and well over a hundred once decoded.
+#[derive(prost::Message)]
+struct SendOutline {
+    #[prost(message, tag = "2")]
+    message: Option<MessageOutline>,
+}
+
+#[derive(prost::Message)]
+struct MessageOutline {
+    #[prost(message, repeated, tag = "5")]
+    parts: Vec<()>,
+}
+
+fn send(bytes: &[u8]) -> Result<(String, SendMessageRequest), Error> {
+    if decode::<SendOutline>(bytes)?.message.is_some_and(|message| message.parts.len() > MOST_ITEMS) {
+        return Err(too_many_items());
+    }
+    let pb::SendMessageRequest { tenant, message, configuration, metadata: request_metadata } = decode(bytes)?;
+    let given = message.ok_or_else(|| Error::invalid("message", "is missing"))?;
+    let parts = given.parts.into_iter().enumerate().map(|(index, given)| part(index, given));
+    let mut message = Message::user(given.message_id, parts.collect::<Result<_, _>>()?);
+    message.role = if given.role == pb::Role::User as i32 { Role::User } else { Role::Unspecified };
+    (message.context_id, message.task_id) = (non_empty(given.context_id), non_empty(given.task_id));
+    (message.extensions, message.reference_task_ids) = (given.extensions, given.reference_task_ids);
+    message.metadata = metadata(given.metadata)?;
+
+    let (mut request, given) = (SendMessageRequest::from(message), configuration.unwrap_or_default());
+    request.metadata = metadata(request_metadata)?;
+    request.configuration.accepted_output_modes = given.accepted_output_modes;
+    request.configuration.task_push_notification_config =
+        given.task_push_notification_config.map(push_config).map(Box::new);
+    request.configuration.history_length = given.history_length;
+    request.configuration.return_immediately = given.return_immediately;
+    Ok((tenant, request))
+}
+
+fn part(index: usize, given: pb::Part) -> Result<Part, Error> {
+    let mut part = Part::from(match given.content {
+        Some(pb::part::Content::Text(text)) => Content::Text(text),
+        Some(pb::part::Content::Raw(bytes)) => Content::Raw(bytes.into()),
+        Some(pb::part::Content::Url(url)) => Content::Url(url),
+        Some(pb::part::Content::Data(data)) => Content::Data(value(data)?.into()),
+        None => {
+            return Err(Error::invalid(
+                format!("message.parts[{index}]"),
+                "a part needs exactly one of text, raw, url and data",
+            ));
+        }
+    });
+    (part.filename, part.media_type) = (non_empty(given.filename), non_empty(given.media_type));
+    part.metadata = metadata(given.metadata)?;
+    Ok(part)
+}
+
+fn list(given: pb::ListTasksRequest) -> Result<(String, Call), Error> {
+    let mut request = ListTasksRequest::default();
+    request.status =
+        *TaskState::ALL.get(given.status as usize).ok_or_else(|| Error::invalid("status", "is no state"))?;
+    (request.context_id, request.page_token) = (non_empty(given.context_id), non_empty(given.page_token));
+    (request.page_size, request.history_length) = (given.page_size, given.history_length);
+    request.include_artifacts = given.include_artifacts.unwrap_or_default();
+    if let Some(time) = given.status_timestamp_after {
+        let out_of_range = || Error::invalid("statusTimestampAfter", "is out of range");
+        request.status_timestamp_after =
+            Some(Timestamp::from_parts(time.seconds, time.nanos).ok_or_else(out_of_range)?);
+    }
+    Ok((given.tenant, Call::List(request)))
+}
+
+fn push_config(given: pb::TaskPushNotificationConfig) -> PushConfig {
+    let authentication =
+        given.authentication.map(|it| Authentication { scheme: it.scheme, credentials: non_empty(it.credentials) });
+    PushConfig { id: given.id, task_id: given.task_id, url: given.url, token: non_empty(given.token), authentication }
+}
+
+fn metadata(given: Option<Struct>) -> Result<Metadata, Error> {
+    given.unwrap_or_default().fields.into_iter().map(|(key, given)| Ok((key, Json::from(value(given)?)))).collect()
+}
+
+/// Protobuf has only doubles. One that is a whole number that a double holds exactly becomes an integer.
+fn value(given: prost_types::Value) -> Result<Value, Error> {
+    Ok(match given.kind {
+        None | Some(Kind::NullValue(_)) => Value::Null,
+        Some(Kind::BoolValue(flag)) => flag.into(),
+        Some(Kind::StringValue(text)) => text.into(),
+        Some(Kind::NumberValue(number)) if number.fract() == 0.0 && number.abs() <= (1_u64 << 53) as f64 => {
+            (number as i64).into()
+        }
+        Some(Kind::NumberValue(number)) => {
+            Number::from_f64(number).ok_or_else(|| Error::invalid("message", "has a number that is not finite"))?.into()
+        }
+        Some(Kind::ListValue(list)) => Value::Array(list.values.into_iter().map(value).collect::<Result<_, _>>()?),
+        Some(Kind::StructValue(object)) => Value::Object(
+            object.fields.into_iter().map(|(key, given)| Ok((key, value(given)?))).collect::<Result<_, Error>>()?,
+        ),
+    })
+}
+
+fn non_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
