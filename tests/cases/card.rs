@@ -23,7 +23,9 @@ async fn the_card_is_derived_and_can_be_cached() {
         ],
         "url": rpc, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC",
         "additionalInterfaces": [{"url": rpc, "transport": "JSONRPC"}, {"url": rest, "transport": "HTTP+JSON"}],
-        "capabilities": {"streaming": true, "pushNotifications": true},
+        "capabilities": {"streaming": true, "pushNotifications": true,
+            "extensions": [{"uri": "urn:fondaco:retries:v1", "params": {"seconds": 900}}]
+        },
         "defaultInputModes": modes, "defaultOutputModes": modes,
         "skills": [{
             "id": "shout", "name": "shout", "description": "shout", "tags": ["shout"],

@@ -18,8 +18,10 @@ macro_rules! on_each_store {
 
 mod bad_input;
 mod bindings;
+mod calling;
 mod card;
 mod chaos;
+mod client;
 mod command;
 mod config;
 mod copying;
@@ -34,6 +36,7 @@ mod postgres_database;
 mod replicas;
 mod sqlite_file;
 mod store;
+mod strangers;
 mod streams;
 mod turns;
 mod typed;

@@ -2,12 +2,15 @@
 
 mod command;
 mod config;
+mod remote;
 mod serve;
 mod store;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::remote::Exit;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -24,6 +27,15 @@ struct Cli {
 enum Action {
     /// Serve the agents of fondaco.toml, or one command
     Serve(serve::Arguments),
+    /// Show an agent's card
+    Card(remote::Target),
+    /// Send an agent a message, and show its answer as it comes
+    Call(remote::call::Arguments),
+    /// Read, list, follow or cancel an agent's tasks
+    #[command(subcommand)]
+    Task(remote::task::Action),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Work on a store, whether or not a server is running
     #[command(subcommand)]
     Store(store::Action),
@@ -32,16 +44,29 @@ enum Action {
 }
 
 fn main() -> ExitCode {
+    let done = |()| Exit::Done;
     let outcome = match Cli::parse().action {
-        Action::Serve(arguments) => block_on(serve::run(arguments)),
-        Action::Store(action) => block_on(store::run(action)),
-        Action::Warden => command::keep_watch(),
+        Action::Serve(arguments) => block_on(serve::run(arguments)).map(done),
+        Action::Card(target) => block_on(remote::card::run(target)),
+        Action::Call(arguments) => block_on(remote::call::run(arguments)),
+        Action::Task(action) => block_on(remote::task::run(action)),
+        Action::Store(action) => block_on(store::run(action)).map(done),
+        Action::Warden => command::keep_watch().map(done),
+        Action::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "fondaco", &mut io::stdout());
+            Ok(Exit::Done)
+        }
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("fondaco: {error:#}");
-    ExitCode::FAILURE
+    let exit = outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has all that it wants.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("fondaco: {}", remote::harmless(&format!("{error:#}")));
+        }
+        Exit::of_error(&error)
+    });
+    exit.into()
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Runtime::new()?.block_on(work)
 }

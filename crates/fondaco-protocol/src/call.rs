@@ -1,6 +1,6 @@
 //! The eleven operations, whatever binding and version they come in.
 
-use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer, de::DeserializeOwned};
 
 use crate::{Error, GetTaskRequest, ListTasksRequest, PushConfig, PushConfigRequest, SendMessageRequest, TaskRequest};
 
@@ -36,6 +36,12 @@ impl Operation {
         (Self::DeletePushConfig, "DeleteTaskPushNotificationConfig", Some("tasks/pushNotificationConfig/delete")),
         (Self::GetExtendedCard, "GetExtendedAgentCard", Some("agent/getAuthenticatedExtendedCard")),
     ];
+
+    /// Its JSON-RPC or gRPC method in a version, if that has it.
+    pub fn method(self, version: Version) -> Option<&'static str> {
+        let (_, current, legacy) = Self::METHODS[self as usize];
+        if version == Version::Current { Some(current) } else { legacy }
+    }
 
     /// The operation of a JSON-RPC or gRPC method, and the version that has this method.
     pub fn of_method(method: &str) -> Option<(Self, Version)> {
@@ -73,8 +79,9 @@ impl Version {
     }
 }
 
-/// An operation with its parameters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An operation with its parameters, which are what it serialises as.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 pub enum Call {
     /// Sends a message and gets one answer.
     Send(SendMessageRequest),
@@ -97,10 +104,32 @@ pub enum Call {
     /// Removes a webhook.
     DeletePushConfig(PushConfigRequest),
     /// Reads the card for known callers.
+    #[serde(serialize_with = "no_params")]
     GetExtendedCard,
 }
 
+fn no_params<S: Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("", ""); 0])
+}
+
 impl Call {
+    /// Its operation.
+    pub fn operation(&self) -> Operation {
+        match self {
+            Self::Send(_) => Operation::Send,
+            Self::Stream(_) => Operation::Stream,
+            Self::Get(_) => Operation::Get,
+            Self::List(_) => Operation::List,
+            Self::Cancel(_) => Operation::Cancel,
+            Self::Subscribe(_) => Operation::Subscribe,
+            Self::CreatePushConfig(_) => Operation::CreatePushConfig,
+            Self::GetPushConfig(_) => Operation::GetPushConfig,
+            Self::ListPushConfigs(_) => Operation::ListPushConfigs,
+            Self::DeletePushConfig(_) => Operation::DeletePushConfig,
+            Self::GetExtendedCard => Operation::GetExtendedCard,
+        }
+    }
+
     /// Reads parameters in their 1.0 JSON form.
     pub fn from_json(operation: Operation, params: &str) -> Result<Self, Error> {
         match operation {

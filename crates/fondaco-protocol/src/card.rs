@@ -1,8 +1,12 @@
 //! How an agent describes itself.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{Json, Version, lenient};
+use crate::{Error, Json, Version, call::read_params, lenient};
+
+/// The extension by which an agent promises that a message sent again within `params.seconds` starts no second run.
+pub const RETRIES_EXTENSION: &str = "urn:fondaco:retries:v1";
 
 /// What an agent is, what it can do, and where to call it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +38,18 @@ pub struct AgentCard {
     pub default_output_modes: Vec<String>,
     /// What it can do.
     pub skills: Vec<AgentSkill>,
+    /// Signatures over the card.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<Json>,
+    /// Ways to pay, as some agents list them outside A2A.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub payments: Vec<Json>,
+    /// Its entries in registries of agents, likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub registrations: Vec<Json>,
+    /// The grounds on which it asks to be trusted, likewise.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trust_models: Vec<Json>,
     /// For 0.3 clients: where to call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
@@ -52,6 +68,82 @@ pub struct AgentCard {
 }
 
 impl AgentCard {
+    /// Reads a card of either version.
+    pub fn from_json(json: &str) -> Result<Self, Error> {
+        // Many cards write `null` for what they lack.
+        fn drop_nulls(value: &mut Value) {
+            match value {
+                Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+                Value::Object(fields) => fields.retain(|key, value| {
+                    if key != "params" {
+                        drop_nulls(value);
+                    }
+                    !value.is_null()
+                }),
+                _ => {}
+            }
+        }
+
+        let mut value = read_params(json.trim_start_matches('\u{feff}'))
+            .map_err(|_| Error::invalid("card", "is not a JSON object"))?;
+        drop_nulls(&mut value);
+        let card: Self = read_params(&value.to_string())?;
+        if card.name.is_empty() { Err(Error::invalid("card", "has no name")) } else { Ok(card) }
+    }
+
+    /// Every way to call, best first, from the fields of whichever version the card is in.
+    pub fn interfaces(&self) -> Vec<AgentInterface> {
+        if !self.supported_interfaces.is_empty() {
+            return self.supported_interfaces.clone();
+        }
+        let main = self.url.iter().map(|url| (url, self.preferred_transport.as_deref().unwrap_or("JSONRPC")));
+        let all = main.chain(self.additional_interfaces.iter().map(|it| (&it.url, it.transport.as_str())));
+        let version = self.protocol_version.as_deref().and_then(Version::parse).unwrap_or(Version::Legacy);
+        all.map(|(url, binding)| AgentInterface::new(url, binding, version)).collect()
+    }
+
+    /// The skill with this id.
+    pub fn skill(&self, id: &str) -> Option<&AgentSkill> {
+        self.skills.iter().find(|skill| skill.id == id)
+    }
+
+    /// Whether any skill has this tag.
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.skills.iter().flat_map(|skill| &skill.tags).any(|other| other.eq_ignore_ascii_case(tag))
+    }
+
+    /// The extension with this URI.
+    pub fn extension(&self, uri: &str) -> Option<&AgentExtension> {
+        self.capabilities.extensions.iter().find(|extension| extension.uri == uri)
+    }
+
+    /// Whether it streams.
+    pub fn streams(&self) -> bool {
+        self.capabilities.streaming == Some(true)
+    }
+
+    /// Whether it calls webhooks.
+    pub fn sends_push_notifications(&self) -> bool {
+        self.capabilities.push_notifications == Some(true)
+    }
+
+    /// Whether known callers can get a fuller card.
+    pub fn has_extended_card(&self) -> bool {
+        self.capabilities.extended_agent_card.or(self.supports_authenticated_extended_card) == Some(true)
+    }
+
+    /// Whether it lists a way to pay, or an x402 or AP2 extension.
+    pub fn takes_payment(&self) -> bool {
+        let is_for_paying =
+            |extension: &AgentExtension| extension.uri.contains("x402") || extension.uri.contains("/ap2");
+        !self.payments.is_empty() || self.capabilities.extensions.iter().any(is_for_paying)
+    }
+
+    /// Whether it carries signatures, registrations or trust models. None of them has been verified.
+    pub fn has_trust_information(&self) -> bool {
+        !(self.signatures.is_empty() && self.registrations.is_empty() && self.trust_models.is_empty())
+    }
+
     /// The card as 1.0 alone defines it.
     #[must_use]
     pub fn without_legacy_fields(self) -> Self {

@@ -54,6 +54,32 @@ impl ErrorKind {
         self.names().1
     }
 
+    /// The kind that another server means by an `ErrorInfo` reason, or else by a JSON-RPC code.
+    pub fn identify(reason: Option<&str>, code: Option<i64>) -> Option<Self> {
+        use ErrorKind::*;
+        // Of those that share a code, the specification's own comes first.
+        let kinds = [
+            Parse,
+            InvalidRequest,
+            MethodNotFound,
+            InvalidParams,
+            Internal,
+            TaskNotFound,
+            TaskNotCancelable,
+            PushNotificationNotSupported,
+            UnsupportedOperation,
+            ContentTypeNotSupported,
+            ExtensionSupportRequired,
+            VersionNotSupported,
+            TooLarge,
+            RequestTimeout,
+            Forbidden,
+            Unavailable,
+        ];
+        let by_code = kinds.into_iter().find(|kind| Some(kind.code().into()) == code);
+        kinds.into_iter().find(|kind| Some(kind.reason()) == reason).or(by_code)
+    }
+
     /// The status in HTTP+JSON.
     pub fn http_status(self) -> u16 {
         match self {

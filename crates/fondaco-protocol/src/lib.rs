@@ -11,13 +11,17 @@ mod lenient;
 mod message;
 mod operations;
 mod part;
+#[cfg(feature = "grpc")]
+pub mod proto;
 mod push;
+mod response;
 mod task;
 mod time;
 
 pub use call::{Call, Operation, Version};
 pub use card::{
     AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill, LegacyInterface,
+    RETRIES_EXTENSION,
 };
 pub use error::{Error, ErrorKind, FieldViolation};
 pub use event::{Event, TurnRequest};
@@ -30,5 +34,6 @@ pub use operations::{
 };
 pub use part::{Content, Part};
 pub use push::{Authentication, PushConfig, PushConfigRequest};
+pub use response::Response;
 pub use task::{Artifact, Task, TaskState, TaskStatus};
 pub use time::{Micros, Timestamp};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Metadata, Part, lenient};
+use crate::{Error, Metadata, Part, lenient};
 
 /// Who wrote a [`Message`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +63,15 @@ pub struct Message {
 }
 
 impl Message {
+    /// The most [`items`](Self::items) that a server takes. An empty one takes many times more memory than it does on
+    /// the wire, so the size of a request is not bound enough.
+    pub const MOST_ITEMS: usize = 10_000;
+
+    /// The refusal of a message with more.
+    pub fn too_many_items() -> Error {
+        Error::invalid("message", format!("has over {} parts, metadata keys and list items", Self::MOST_ITEMS))
+    }
+
     /// A caller's message.
     pub fn user(message_id: impl Into<String>, parts: Vec<Part>) -> Self {
         Self { message_id: message_id.into(), role: Role::User, parts, ..Self::default() }

@@ -132,6 +132,7 @@ pub struct StatusUpdate<'a> {
     /// The task.
     pub task_id: Cow<'a, str>,
     /// Its conversation.
+    #[serde(default)]
     pub context_id: Cow<'a, str>,
     /// The status.
     pub status: TaskStatus,
@@ -145,6 +146,7 @@ pub struct ArtifactUpdate<'a> {
     /// The task.
     pub task_id: Cow<'a, str>,
     /// Its conversation.
+    #[serde(default)]
     pub context_id: Cow<'a, str>,
     /// The artifact, or its next chunk.
     pub artifact: Cow<'a, Artifact>,

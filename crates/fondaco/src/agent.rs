@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message};
+use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message, RETRIES_EXTENSION};
 use serde_json::{Map, Value, json};
 
-use crate::{Extension, Limits, Server, Skill, StartError, skill::strings};
+use crate::{Extension, Limits, Retention, Server, Skill, StartError, skill::strings};
 
 /// The extension under which a card publishes its skills' schemas.
 const SCHEMAS: &str = "urn:fondaco:schemas:v1";
@@ -99,7 +99,7 @@ impl Agent {
         (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
     }
 
-    pub(crate) fn prepare(self, limits: &Limits) -> Result<Served, StartError> {
+    pub(crate) fn prepare(self, limits: &Limits, retention: &Retention) -> Result<Served, StartError> {
         let Self { id, mut card, mut skills, extensions } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
@@ -142,11 +142,18 @@ impl Agent {
             let mut card = card.clone();
             card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
             card.capabilities.extensions.extend(schemas_extension(&shown));
+            card.capabilities.extensions.extend(retries_extension(retention));
             card
         };
         let (extended_card, card) = (card.capabilities.extended_agent_card.map(|_| showing(true)), showing(false));
         Ok(Served { id, card, extended_card, extensions, skills: skills.into_iter().map(Arc::new).collect() })
     }
+}
+
+fn retries_extension(retention: &Retention) -> Option<AgentExtension> {
+    let seconds = retention.retry_window().as_secs();
+    let params = Some(json!({ "seconds": seconds }).into());
+    (seconds > 0).then(|| AgentExtension { uri: RETRIES_EXTENSION.into(), params, ..AgentExtension::default() })
 }
 
 fn schemas_extension(skills: &[&Skill]) -> Option<AgentExtension> {

@@ -2,6 +2,7 @@
 
 use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc, time::SystemTime};
 
+use fondaco_client::Outbound;
 use fondaco_store::{Access, Location, StoreError};
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -15,7 +16,6 @@ use crate::{
     Agent, Callers, Destination, Limits, Listening, Retention, Service,
     engine::{Engine, Upkeep},
     http::{Front, Guard, Listener, host_of, is_local, tls},
-    outbound::Outbound,
 };
 
 /// Why a server did not start.
@@ -245,7 +245,8 @@ impl Server {
             return Err(StartError::CallersUnset(name.into()));
         }
         drop(names);
-        let agents = agents.into_iter().map(|agent| agent.prepare(&limits)).collect::<Result<Vec<_>, _>>()?;
+        let agents =
+            agents.into_iter().map(|agent| agent.prepare(&limits, &retention)).collect::<Result<Vec<_>, _>>()?;
         let mut ids = foldhash::HashSet::default();
         if let Some(second) = agents.iter().find(|agent| !ids.insert(&agent.id)) {
             return Err(wrong(format!("two agents have the id {:?}", second.id)));

@@ -9,7 +9,7 @@ pub(crate) struct Secrets {
 }
 
 impl Secrets {
-    pub(super) fn resolve(&mut self, written: &str, folder: &Path) -> Result<String, String> {
+    pub(crate) fn resolve(&mut self, written: &str, folder: &Path) -> Result<String, String> {
         let value = match written.split_once(':') {
             Some(("env", name)) => {
                 self.variables.push(name.into());

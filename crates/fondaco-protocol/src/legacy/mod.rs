@@ -1,9 +1,11 @@
 //! A2A 0.3, translated to and from the 1.0 model.
 
 mod read;
+mod responses;
 mod write;
 
 pub use read::read_call;
+pub use responses::read_response;
 pub use write::Legacy;
 
 /// 0.3 has two JSON forms.

@@ -51,7 +51,7 @@ struct OldConfiguration {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a message")]
-struct OldMessage {
+pub(super) struct OldMessage {
     message_id: String,
     #[serde(deserialize_with = "non_empty")]
     context_id: Option<String>,
@@ -70,7 +70,7 @@ struct OldMessage {
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a part")]
-struct OldPart {
+pub(super) struct OldPart {
     text: Option<String>,
     file: Option<Box<OldFile>>,
     data: Option<Json>,
@@ -118,8 +118,10 @@ struct OldAuthentication {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "an object")]
-struct OldTaskPush {
+pub(super) struct OldTaskPush {
     task_id: String,
+    /// Over HTTP+JSON, `tasks/ID/pushNotificationConfigs/ID`.
+    name: String,
     push_notification_config: Option<OldPush>,
     /// Over HTTP+JSON, some clients send the whole request, and others only this field of it.
     config: Option<Box<OldTaskPush>>,
@@ -136,21 +138,7 @@ struct OldPushRequest {
 impl OldSend {
     fn translate(self, form: Form) -> Result<SendMessageRequest, Error> {
         let Self { message, configuration, metadata } = self;
-        let parts = message.parts.into_iter().enumerate().map(|(index, part)| {
-            let wrong =
-                || Error::invalid(format!("message.parts[{index}]"), "a part needs exactly one of text, file and data");
-            part.translate(form).ok_or_else(wrong)
-        });
-        let message = Message {
-            role: if matches!(&*message.role, "user" | "ROLE_USER") { Role::User } else { Role::Unspecified },
-            parts: parts.collect::<Result<_, _>>()?,
-            message_id: message.message_id,
-            context_id: message.context_id,
-            task_id: message.task_id,
-            metadata: message.metadata,
-            extensions: message.extensions,
-            reference_task_ids: message.reference_task_ids,
-        };
+        let message = message.translate(form)?;
         let configuration = configuration.map(|old| SendMessageConfiguration {
             accepted_output_modes: old.accepted_output_modes,
             task_push_notification_config: old
@@ -162,6 +150,33 @@ impl OldSend {
         });
         Ok(SendMessageRequest { message, configuration: configuration.unwrap_or_default(), metadata })
     }
+}
+
+impl OldMessage {
+    pub(super) fn translate(self, form: Form) -> Result<Message, Error> {
+        let Self { message_id, context_id, task_id, role, parts: old, metadata, extensions, reference_task_ids } = self;
+        let role = match &*role {
+            "user" | "ROLE_USER" => Role::User,
+            "agent" | "ROLE_AGENT" => Role::Agent,
+            _ => Role::Unspecified,
+        };
+        Ok(Message {
+            message_id,
+            context_id,
+            task_id,
+            role,
+            parts: parts(form, old)?,
+            metadata,
+            extensions,
+            reference_task_ids,
+        })
+    }
+}
+
+pub(super) fn parts(form: Form, old: Vec<OldPart>) -> Result<Vec<Part>, Error> {
+    let wrong =
+        |index| Error::invalid(format!("message.parts[{index}]"), "a part needs exactly one of text, file and data");
+    old.into_iter().enumerate().map(|(index, part)| part.translate(form).ok_or_else(|| wrong(index))).collect()
 }
 
 impl OldPart {
@@ -192,8 +207,10 @@ impl OldPush {
 }
 
 impl OldTaskPush {
-    fn translate(self) -> Result<PushConfig, Error> {
+    pub(super) fn translate(self) -> Result<PushConfig, Error> {
         let push = self.push_notification_config.or(self.config.and_then(|inner| inner.push_notification_config));
-        Ok(push.ok_or_else(|| Error::invalid("pushNotificationConfig", "is missing"))?.translate(self.task_id))
+        Ok(push
+            .ok_or_else(|| Error::invalid("pushNotificationConfig", "is missing"))?
+            .translate(self.name.split('/').nth(1).map_or(self.task_id, String::from)))
     }
 }

@@ -1,13 +1,16 @@
-//! Answers in 0.3, written straight from the model without a copy.
+//! Calls and answers in 0.3, written straight from the model without a copy.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Serialize, Serializer, ser::SerializeMap};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Form::{self, JsonRpc, Rest};
-use crate::{Artifact, Content, Json, Message, Part, PushConfig, Role, StreamResponse, Task, TaskState, TaskStatus};
+use crate::{
+    Artifact, Authentication, Call, Content, Json, Message, Part, PushConfig, Role, SendMessageConfiguration,
+    StreamResponse, Task, TaskState, TaskStatus,
+};
 
 /// A value of the model that serialises in a 0.3 form.
 pub struct Legacy<'a, T: ?Sized>(pub Form, pub &'a T);
@@ -184,20 +187,59 @@ enum Held<'a> {
     Nested { data: Box<Held<'a>> },
 }
 
+fn webhook(PushConfig { id, url, token, authentication, .. }: &PushConfig) -> Value {
+    let mut webhook = json!({"id": id, "url": url});
+    if let Some(token) = token {
+        webhook["token"] = json!(token);
+    }
+    if let Some(Authentication { scheme, credentials }) = authentication {
+        webhook["authentication"] = json!({"schemes": [scheme]});
+        if let Some(credentials) = credentials {
+            webhook["authentication"]["credentials"] = json!(credentials);
+        }
+    }
+    webhook
+}
+
 impl Serialize for Legacy<'_, PushConfig> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(form, PushConfig { id, task_id, url, token, authentication }) = *self;
-        let mut inner = json!({"id": id, "url": url});
-        if let Some(token) = token {
-            inner["token"] = json!(token);
-        }
-        if let Some(authentication) = authentication {
-            inner["authentication"] = json!({"schemes": [authentication.scheme]});
-        }
+        let Self(form, config) = *self;
         object! { serializer;
-            "taskId" => task_id, if form == JsonRpc;
-            "name" => format!("tasks/{task_id}/pushNotificationConfigs/{id}"), if form == Rest;
-            "pushNotificationConfig" => inner;
+            "taskId" => config.task_id, if form == JsonRpc;
+            "name" => format!("tasks/{}/pushNotificationConfigs/{}", config.task_id, config.id), if form == Rest;
+            "pushNotificationConfig" => webhook(config);
+        }
+    }
+}
+
+impl Serialize for Legacy<'_, SendMessageConfiguration> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(form, it) = *self;
+        let push = it.task_push_notification_config.as_deref();
+        object! { serializer;
+            "blocking" => !it.return_immediately;
+            "acceptedOutputModes" => it.accepted_output_modes;
+            "historyLength" => it.history_length, if it.history_length.is_some();
+            form.pick("pushNotificationConfig", "pushNotification") => push.map(webhook), if push.is_some();
+        }
+    }
+}
+
+impl Serialize for Legacy<'_, Call> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(form, call) = *self;
+        match call {
+            Call::Send(request) | Call::Stream(request) => object! { serializer;
+                "message" => Legacy(form, &request.message);
+                "configuration" => Legacy(form, &request.configuration);
+                "metadata" => request.metadata, if !request.metadata.is_empty();
+            },
+            Call::CreatePushConfig(config) => Legacy(form, config).serialize(serializer),
+            Call::GetPushConfig(it) | Call::ListPushConfigs(it) | Call::DeletePushConfig(it) => object! { serializer;
+                "id" => it.task_id;
+                "pushNotificationConfigId" => it.id, if it.id.is_some();
+            },
+            other => other.serialize(serializer),
         }
     }
 }

@@ -31,12 +31,11 @@ use std::{
     },
 };
 
+use fondaco_client::Outbound;
 use fondaco_protocol::{Error, ErrorKind, Micros, Version};
 use fondaco_store::{Identity, Scope, Store, StoreError, TaskId};
 use tokio::sync::Notify;
 
-#[cfg(feature = "grpc")]
-pub(crate) use self::validation::{MOST_ITEMS, too_many_items};
 pub(crate) use self::{
     budget::{Budget, Share},
     cause::{Cause, status_saying},
@@ -46,7 +45,7 @@ pub(crate) use self::{
     upkeep::Upkeep,
 };
 use self::{committer::Committer, get::FinishedTasks};
-use crate::{Callers, Limits, Retention, Skill, agent::Served, outbound::Outbound};
+use crate::{Callers, Limits, Retention, Skill, agent::Served};
 
 pub(crate) struct Engine {
     pub(crate) limits: Limits,

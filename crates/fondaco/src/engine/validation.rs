@@ -1,13 +1,11 @@
 //! What any message must be, whichever skill it is for.
 
-use fondaco_protocol::{Content, Error, Json, Metadata, Role, SendMessageRequest};
+use fondaco_protocol::{Content, Error, Json, Message, Metadata, Role, SendMessageRequest};
 
 use super::{Caller, cause::RESERVED_PREFIX, duplicates::is_random_uuid};
 use crate::free_form::meaning;
 
 const LONGEST_ID: usize = 256;
-/// An empty item takes many times more memory than JSON, so the size of a request is not bound enough.
-pub(crate) const MOST_ITEMS: usize = 10_000;
 
 pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(), Error> {
     let message = &request.message;
@@ -18,8 +16,10 @@ pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(),
     if message.parts.is_empty() {
         return Err(Error::invalid("message.parts", "needs at least one part"));
     }
-    if message.items() + request.metadata.len() + request.configuration.accepted_output_modes.len() > MOST_ITEMS {
-        return Err(too_many_items());
+    if message.items() + request.metadata.len() + request.configuration.accepted_output_modes.len()
+        > Message::MOST_ITEMS
+    {
+        return Err(Message::too_many_items());
     }
     check_values(request)?;
     if let Some(context) = &message.context_id {
@@ -59,8 +59,4 @@ fn check_values(request: &SendMessageRequest) -> Result<(), Error> {
     }
     check_all(&request.message.metadata, format_args!("message."))?;
     check_all(&request.metadata, format_args!(""))
-}
-
-pub(crate) fn too_many_items() -> Error {
-    Error::invalid("message", format!("has over {MOST_ITEMS} parts, metadata keys and list items"))
 }

@@ -2,18 +2,18 @@
 //!
 //! Every A2A call is one message in, so it is read as any other body is, under the same limits.
 
-mod from_proto;
-mod to_proto;
-
 use std::convert::Infallible;
 
-use a2a_pb::proto as pb;
 use axum::{
     body::Body,
     http::{HeaderMap, Response, StatusCode},
 };
 use bytes::Bytes;
-use fondaco_protocol::{Error, ErrorKind, Operation, StreamResponse, Version, legacy::Form};
+use fondaco_protocol::{
+    Error, ErrorKind, Operation, StreamResponse, Version,
+    legacy::Form,
+    proto::{read, write},
+};
 use futures_util::{Stream, StreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
@@ -50,7 +50,7 @@ async fn translate(
         body.read_as(&["application/grpc", "application/grpc+proto"], &exchange.head.headers, engine).await?;
     let (tenant, call) = match received.bytes.split_first_chunk::<5>() {
         Some(([0, length @ ..], message)) if u32::from_be_bytes(*length) as usize == message.len() => {
-            from_proto::call(operation, message)?
+            read::call(operation, message)?
         }
         Some(([1, ..], _)) => {
             return Err(Error::new(ErrorKind::MethodNotFound, "Compressed messages are not supported"));
@@ -64,17 +64,13 @@ async fn translate(
     let mut out = Vec::new();
     match exchange.call(Version::Current, call).await? {
         Answer::Stream(updates) => return Ok(respond(streaming::frames(updates, Messages, engine))),
-        // A send's answer has the same two fields, under the same numbers, as these two of a stream's.
-        Answer::Sent(response) => write(&mut out, &to_proto::update(&response)),
-        Answer::Task(snapshot) => write(&mut out, &to_proto::task(snapshot.task())),
-        Answer::Tasks(page) => write(&mut out, &to_proto::page(page)),
-        Answer::PushConfig(config) => write(&mut out, &to_proto::push_config(config)),
-        Answer::PushConfigs(configs) => {
-            let configs = configs.into_iter().map(to_proto::push_config).collect();
-            write(&mut out, &pb::ListTaskPushNotificationConfigsResponse { configs, next_page_token: String::new() });
-        }
-        Answer::Nothing => write(&mut out, &()),
-        Answer::ExtendedCard => write(&mut out, &to_proto::card(&exchange.extended_card())?),
+        Answer::Sent(response) => write::add_update(&mut out, &response),
+        Answer::Task(snapshot) => write::add_task(&mut out, snapshot.task()),
+        Answer::Tasks(page) => write::add_page(&mut out, page),
+        Answer::PushConfig(config) => write::add_push_config(&mut out, &config),
+        Answer::PushConfigs(configs) => write::add_push_configs(&mut out, &configs),
+        Answer::Nothing => write::add_push_configs(&mut out, &[]),
+        Answer::ExtendedCard => write::add_card(&mut out, exchange.extended_card())?,
     }
     Ok(respond(stream::iter([Frame::data(engine.output_memory.hold(out)?), Frame::trailers(trailers(None))])))
 }
@@ -88,14 +84,6 @@ pub(super) fn refusal(error: &Error) -> Response<Body> {
 
 fn respond(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Response<Body> {
     super::respond(StatusCode::OK, "application/grpc", Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
-}
-
-fn write(out: &mut Vec<u8>, message: &impl prost::Message) {
-    let length = message.encoded_len();
-    out.reserve(5 + length);
-    out.push(0);
-    out.extend((length as u32).to_be_bytes());
-    message.encode_raw(out);
 }
 
 fn trailers(error: Option<&Error>) -> HeaderMap {
@@ -117,7 +105,7 @@ struct Messages;
 
 impl Framing for Messages {
     fn update(&self, out: &mut Vec<u8>, _seq: Option<u64>, update: &StreamResponse) {
-        write(out, &to_proto::update(update));
+        write::add_update(out, update);
     }
 
     fn end(&self, error: Option<&Error>) -> Option<Frame<Bytes>> {

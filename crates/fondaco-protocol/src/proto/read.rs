@@ -1,17 +1,18 @@
-//! Requests, from protobuf to the model.
+//! From protobuf to the model.
 
-use a2a_pb::proto as pb;
-use fondaco_protocol::{
-    Authentication, Call, Content, Error, ErrorKind, GetTaskRequest, Json, ListTasksRequest, Message, Metadata,
-    Operation, Part, PushConfig, PushConfigRequest, Role, SendMessageRequest, TaskRequest, TaskState, Timestamp,
+use std::borrow::Cow;
+
+use crate::{
+    AgentCard, Artifact, ArtifactUpdate, Authentication, Call, Content, Error, ErrorKind, GetTaskRequest, Json,
+    ListTasksRequest, ListTasksResponse, Message, Metadata, Operation, Part, PushConfig, PushConfigRequest, Response,
+    Role, SendMessageRequest, StatusUpdate, StreamResponse, Task, TaskRequest, TaskState, TaskStatus, Timestamp,
 };
+use a2a_pb::proto as pb;
 use prost_types::{Struct, value::Kind};
 use serde_json::{Number, Value};
 
-use crate::engine::{MOST_ITEMS, too_many_items};
-
 /// The call, and the `tenant` that it names.
-pub(super) fn call(operation: Operation, bytes: &[u8]) -> Result<(String, Call), Error> {
+pub fn call(operation: Operation, bytes: &[u8]) -> Result<(String, Call), Error> {
     Ok(match operation {
         Operation::Send => send(bytes).map(|(tenant, request)| (tenant, Call::Send(request)))?,
         Operation::Stream => send(bytes).map(|(tenant, request)| (tenant, Call::Stream(request)))?,
@@ -64,18 +65,11 @@ struct MessageOutline {
 }
 
 fn send(bytes: &[u8]) -> Result<(String, SendMessageRequest), Error> {
-    if decode::<SendOutline>(bytes)?.message.is_some_and(|message| message.parts.len() > MOST_ITEMS) {
-        return Err(too_many_items());
+    if decode::<SendOutline>(bytes)?.message.is_some_and(|message| message.parts.len() > Message::MOST_ITEMS) {
+        return Err(Message::too_many_items());
     }
     let pb::SendMessageRequest { tenant, message, configuration, metadata: request_metadata } = decode(bytes)?;
-    let given = message.ok_or_else(|| Error::invalid("message", "is missing"))?;
-    let parts = given.parts.into_iter().enumerate().map(|(index, given)| part(index, given));
-    let mut message = Message::user(given.message_id, parts.collect::<Result<_, _>>()?);
-    message.role = if given.role == pb::Role::User as i32 { Role::User } else { Role::Unspecified };
-    (message.context_id, message.task_id) = (non_empty(given.context_id), non_empty(given.task_id));
-    (message.extensions, message.reference_task_ids) = (given.extensions, given.reference_task_ids);
-    message.metadata = metadata(given.metadata)?;
-
+    let message = self::message(message.ok_or_else(|| Error::invalid("message", "is missing"))?)?;
     let (mut request, given) = (SendMessageRequest::from(message), configuration.unwrap_or_default());
     request.metadata = metadata(request_metadata)?;
     request.configuration.accepted_output_modes = given.accepted_output_modes;
@@ -84,6 +78,101 @@ fn send(bytes: &[u8]) -> Result<(String, SendMessageRequest), Error> {
     request.configuration.history_length = given.history_length;
     request.configuration.return_immediately = given.return_immediately;
     Ok((tenant, request))
+}
+
+/// The result of a call, or one event of its stream.
+pub fn response(operation: Operation, bytes: &[u8]) -> Result<Response, Error> {
+    Ok(match operation {
+        Operation::Send | Operation::Stream | Operation::Subscribe => Response::Update(update(decode(bytes)?)?),
+        Operation::Get | Operation::Cancel => Response::Task(task(decode(bytes)?)?),
+        Operation::List => {
+            let pb::ListTasksResponse { tasks, next_page_token, page_size, total_size } = decode(bytes)?;
+            Response::Tasks(ListTasksResponse { tasks: all(tasks, task)?, next_page_token, page_size, total_size })
+        }
+        Operation::CreatePushConfig | Operation::GetPushConfig => Response::PushConfig(push_config(decode(bytes)?)),
+        Operation::ListPushConfigs => {
+            let list: pb::ListTaskPushNotificationConfigsResponse = decode(bytes)?;
+            Response::PushConfigs(list.configs.into_iter().map(push_config).collect())
+        }
+        Operation::DeletePushConfig => Response::Nothing,
+        Operation::GetExtendedCard => {
+            let json = serde_json::to_string(&decode::<a2a_pb::protojson::AgentCard>(bytes)?).unwrap_or_default();
+            Response::Card(Box::new(AgentCard::from_json(&json)?))
+        }
+    })
+}
+
+fn all<Given, T>(given: Vec<Given>, read: fn(Given) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+    given.into_iter().map(read).collect()
+}
+
+fn update(given: pb::StreamResponse) -> Result<StreamResponse<'static>, Error> {
+    use pb::stream_response::Payload;
+
+    Ok(match given.payload.ok_or_else(|| Error::invalid("payload", "is missing"))? {
+        Payload::Task(whole) => StreamResponse::Task(Cow::Owned(task(whole)?)),
+        Payload::Message(reply) => StreamResponse::Message(Cow::Owned(message(reply)?)),
+        Payload::StatusUpdate(it) => StreamResponse::StatusUpdate(StatusUpdate {
+            task_id: it.task_id.into(),
+            context_id: it.context_id.into(),
+            status: status(it.status)?,
+        }),
+        Payload::ArtifactUpdate(it) => StreamResponse::ArtifactUpdate(ArtifactUpdate {
+            task_id: it.task_id.into(),
+            context_id: it.context_id.into(),
+            artifact: Cow::Owned(artifact(it.artifact.unwrap_or_default())?),
+            append: it.append,
+            last_chunk: it.last_chunk,
+        }),
+    })
+}
+
+fn task(given: pb::Task) -> Result<Task, Error> {
+    Ok(Task {
+        id: given.id,
+        context_id: given.context_id,
+        status: status(given.status)?,
+        artifacts: all(given.artifacts, artifact)?,
+        history: all(given.history, message)?,
+        metadata: metadata(given.metadata)?,
+    })
+}
+
+fn status(given: Option<pb::TaskStatus>) -> Result<TaskStatus, Error> {
+    let given = given.unwrap_or_default();
+    Ok(TaskStatus {
+        state: TaskState::ALL.get(given.state as usize).copied().unwrap_or_default(),
+        message: given.message.map(message).transpose()?.map(Box::new),
+        timestamp: given.timestamp.and_then(|time| Timestamp::from_parts(time.seconds, time.nanos)),
+    })
+}
+
+fn message(given: pb::Message) -> Result<Message, Error> {
+    Ok(Message {
+        message_id: given.message_id,
+        context_id: non_empty(given.context_id),
+        task_id: non_empty(given.task_id),
+        role: [Role::User, Role::Agent].into_iter().find(|role| *role as i32 == given.role).unwrap_or_default(),
+        parts: parts(given.parts)?,
+        metadata: metadata(given.metadata)?,
+        extensions: given.extensions,
+        reference_task_ids: given.reference_task_ids,
+    })
+}
+
+fn artifact(given: pb::Artifact) -> Result<Artifact, Error> {
+    Ok(Artifact {
+        artifact_id: given.artifact_id,
+        name: non_empty(given.name),
+        description: non_empty(given.description),
+        parts: parts(given.parts)?,
+        metadata: metadata(given.metadata)?,
+        extensions: given.extensions,
+    })
+}
+
+fn parts(given: Vec<pb::Part>) -> Result<Vec<Part>, Error> {
+    given.into_iter().enumerate().map(|(index, given)| part(index, given)).collect()
 }
 
 fn part(index: usize, given: pb::Part) -> Result<Part, Error> {

@@ -1,16 +1,118 @@
-//! Answers, from the model to protobuf.
+//! From the model to protobuf. Each public function adds one message, with gRPC's prefix, to a buffer.
 
 use std::collections::BTreeMap;
 
-use a2a_pb::proto as pb;
-use fondaco_protocol::{
-    AgentCard, Artifact, Content, Error, ErrorKind, ListTasksResponse, Message, Metadata, Part, PushConfig,
-    StreamResponse, Task, TaskStatus,
+use crate::{
+    AgentCard, Artifact, Call, Content, Error, ErrorKind, ListTasksResponse, Message, Metadata, Part, PushConfig,
+    PushConfigRequest, StreamResponse, Task, TaskStatus,
 };
+use a2a_pb::proto as pb;
 use prost_types::{ListValue, Struct, Value, value::Kind};
 use serde_json::value::RawValue;
 
-pub(super) fn update(response: &StreamResponse) -> pb::StreamResponse {
+/// An event of a stream, or the answer to a send, which has the same two fields under the same numbers.
+pub fn add_update(out: &mut Vec<u8>, response: &StreamResponse) {
+    add(out, &update(response));
+}
+
+/// A task.
+pub fn add_task(out: &mut Vec<u8>, whole: &Task) {
+    add(out, &task(whole));
+}
+
+/// A page of tasks.
+pub fn add_page(out: &mut Vec<u8>, page: ListTasksResponse) {
+    let ListTasksResponse { tasks, next_page_token, page_size, total_size } = page;
+    add(
+        out,
+        &pb::ListTasksResponse { tasks: tasks.iter().map(task).collect(), next_page_token, page_size, total_size },
+    );
+}
+
+/// A webhook.
+pub fn add_push_config(out: &mut Vec<u8>, config: &PushConfig) {
+    add(out, &push_config(config));
+}
+
+/// A list of webhooks. An empty one is also the empty message.
+pub fn add_push_configs(out: &mut Vec<u8>, configs: &[PushConfig]) {
+    add(
+        out,
+        &pb::ListTaskPushNotificationConfigsResponse {
+            configs: configs.iter().map(push_config).collect(),
+            ..Default::default()
+        },
+    );
+}
+
+/// A card, by way of its JSON, which is slow but leaves no field to be forgotten.
+pub fn add_card(out: &mut Vec<u8>, card: AgentCard) -> Result<(), Error> {
+    let card = serde_json::to_value(card.without_legacy_fields())
+        .and_then(serde_json::from_value::<a2a_pb::protojson::AgentCard>);
+    card.map(|card| add(out, &card)).map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
+}
+
+/// A request, in a buffer of its own.
+pub fn call(tenant: &str, call: &Call) -> Vec<u8> {
+    let (mut buffer, tenant) = (Vec::new(), tenant.into());
+    let (out, ids) = (&mut buffer, |it: &PushConfigRequest| (it.task_id.clone(), it.id.clone().unwrap_or_default()));
+    match call {
+        Call::Send(request) | Call::Stream(request) => {
+            let given = &request.configuration;
+            let configuration = Some(pb::SendMessageConfiguration {
+                accepted_output_modes: given.accepted_output_modes.clone(),
+                task_push_notification_config: given.task_push_notification_config.as_deref().map(push_config),
+                history_length: given.history_length,
+                return_immediately: given.return_immediately,
+            });
+            let (message, metadata) = (Some(message(&request.message)), metadata(&request.metadata));
+            add(out, &pb::SendMessageRequest { tenant, message, configuration, metadata });
+        }
+        Call::Get(it) => add(out, &pb::GetTaskRequest { tenant, id: it.id.clone(), history_length: it.history_length }),
+        Call::List(it) => add(
+            out,
+            &pb::ListTasksRequest {
+                tenant,
+                context_id: it.context_id.clone().unwrap_or_default(),
+                status: it.status as i32,
+                page_size: it.page_size,
+                page_token: it.page_token.clone().unwrap_or_default(),
+                history_length: it.history_length,
+                status_timestamp_after: it.status_timestamp_after.map(timestamp),
+                include_artifacts: Some(it.include_artifacts),
+            },
+        ),
+        Call::Cancel(it) => add(out, &pb::CancelTaskRequest { tenant, id: it.id.clone(), metadata: None }),
+        Call::Subscribe(it) => add(out, &pb::SubscribeToTaskRequest { tenant, id: it.id.clone() }),
+        Call::CreatePushConfig(config) => add(out, &pb::TaskPushNotificationConfig { tenant, ..push_config(config) }),
+        Call::GetPushConfig(it) => {
+            add(out, &pb::GetTaskPushNotificationConfigRequest { tenant, task_id: ids(it).0, id: ids(it).1 })
+        }
+        Call::ListPushConfigs(it) => {
+            add(out, &pb::ListTaskPushNotificationConfigsRequest { tenant, task_id: ids(it).0, ..Default::default() })
+        }
+        Call::DeletePushConfig(it) => {
+            add(out, &pb::DeleteTaskPushNotificationConfigRequest { tenant, task_id: ids(it).0, id: ids(it).1 })
+        }
+        Call::GetExtendedCard => add(out, &pb::GetExtendedAgentCardRequest { tenant }),
+    }
+    buffer
+}
+
+fn add(out: &mut Vec<u8>, message: &impl prost::Message) {
+    let length = message.encoded_len();
+    out.reserve(5 + length);
+    out.push(0);
+    out.extend((length as u32).to_be_bytes());
+    message.encode_raw(out);
+}
+
+fn timestamp(time: crate::Timestamp) -> prost_types::Timestamp {
+    let (seconds, nanos) = time.parts();
+    prost_types::Timestamp { seconds, nanos }
+}
+
+fn update(response: &StreamResponse) -> pb::StreamResponse {
     use pb::stream_response::Payload;
 
     let payload = match response {
@@ -34,7 +136,7 @@ pub(super) fn update(response: &StreamResponse) -> pb::StreamResponse {
     pb::StreamResponse { payload: Some(payload) }
 }
 
-pub(super) fn task(task: &Task) -> pb::Task {
+fn task(task: &Task) -> pb::Task {
     pb::Task {
         id: task.id.clone(),
         context_id: task.context_id.clone(),
@@ -45,13 +147,8 @@ pub(super) fn task(task: &Task) -> pb::Task {
     }
 }
 
-pub(super) fn page(page: ListTasksResponse) -> pb::ListTasksResponse {
-    let ListTasksResponse { tasks, next_page_token, page_size, total_size } = page;
-    pb::ListTasksResponse { tasks: tasks.iter().map(task).collect(), next_page_token, page_size, total_size }
-}
-
-pub(super) fn push_config(config: PushConfig) -> pb::TaskPushNotificationConfig {
-    let PushConfig { id, task_id, url, token, authentication } = config;
+fn push_config(config: &PushConfig) -> pb::TaskPushNotificationConfig {
+    let PushConfig { id, task_id, url, token, authentication } = config.clone();
     let authentication = authentication
         .map(|it| pb::AuthenticationInfo { scheme: it.scheme, credentials: it.credentials.unwrap_or_default() });
     pb::TaskPushNotificationConfig {
@@ -64,15 +161,8 @@ pub(super) fn push_config(config: PushConfig) -> pb::TaskPushNotificationConfig 
     }
 }
 
-/// By way of its JSON, which is slow but leaves no field to be forgotten.
-pub(super) fn card(card: &AgentCard) -> Result<a2a_pb::protojson::AgentCard, Error> {
-    let json = serde_json::to_value(card.clone().without_legacy_fields());
-    json.and_then(serde_json::from_value).map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
-}
-
 fn status(status: &TaskStatus) -> pb::TaskStatus {
-    let timestamp =
-        status.timestamp.map(|time| time.parts()).map(|(seconds, nanos)| prost_types::Timestamp { seconds, nanos });
+    let timestamp = status.timestamp.map(timestamp);
     pb::TaskStatus { state: status.state as i32, message: status.message.as_deref().map(message), timestamp }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use ipnet::IpNet;
 use reqwest::{
-    Client, RequestBuilder,
+    Client, ClientBuilder, RequestBuilder,
     dns::{Addrs, Name, Resolve, Resolving},
     redirect::Policy,
 };
@@ -91,7 +91,8 @@ impl Resolve for SystemResolver {
     }
 }
 
-pub(crate) struct Outbound {
+/// Makes requests to URLs that strangers choose.
+pub struct Outbound {
     guard: Guard,
     resolver: Arc<dyn Resolve>,
     /// Made when it is first needed, since it loads the system's certificates.
@@ -99,12 +100,13 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
-    pub(crate) fn new(allowed: Vec<Destination>) -> Self {
+    /// One that also reaches these private destinations.
+    pub fn new(allowed: Vec<Destination>) -> Self {
         Self { guard: Guard(allowed.into()), resolver: Arc::new(SystemResolver), client: OnceLock::new() }
     }
 
     /// Reads a URL, and refuses it if that can be done without a lookup.
-    pub(crate) fn check(&self, url: &str) -> Result<Url, &'static str> {
+    pub fn check(&self, url: &str) -> Result<Url, &'static str> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("expected an http:// or https:// URL")?;
         let is_allowed = match url.host() {
@@ -113,17 +115,21 @@ impl Outbound {
             Some(Host::Domain(name @ "localhost")) => self.guard.allows(Some(name), Ipv4Addr::LOCALHOST.into()),
             _ => true,
         };
-        is_allowed.then_some(url).ok_or("the address is private; the operator can allow it in outbound.allow")
+        is_allowed.then_some(url).ok_or("the address is private, and has not been allowed")
     }
 
-    /// A request that follows no redirect and uses no proxy, either of which could lead past the guard.
-    pub(crate) fn post(&self, url: &str, timeout: Duration) -> Result<RequestBuilder, String> {
-        let client = self.client.get_or_init(|| {
-            let resolver = GuardedResolver(self.guard.clone(), self.resolver.clone());
-            let builder = Client::builder().dns_resolver(resolver).redirect(Policy::none()).no_proxy();
-            builder.pool_idle_timeout(Duration::from_secs(4)).build().map_err(|error| format!("{error:?}"))
-        });
-        Ok(client.as_ref()?.post(self.check(url)?).timeout(timeout))
+    /// For a client that follows no redirect and uses no proxy, either of which could lead past the guard.
+    /// An address that is written in a URL is never looked up, so [`check`](Self::check) each URL too.
+    pub(crate) fn builder(&self) -> ClientBuilder {
+        let resolver = GuardedResolver(self.guard.clone(), self.resolver.clone());
+        Client::builder().dns_resolver(resolver).redirect(Policy::none()).no_proxy()
+    }
+
+    /// A guarded POST.
+    pub fn post(&self, url: &str, timeout: Duration) -> Result<RequestBuilder, String> {
+        let build =
+            || self.builder().pool_idle_timeout(Duration::from_secs(4)).build().map_err(|error| format!("{error:?}"));
+        Ok(self.client.get_or_init(build).as_ref()?.post(self.check(url)?).timeout(timeout))
     }
 }
 

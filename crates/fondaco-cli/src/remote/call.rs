@@ -1,0 +1,155 @@
+//! `fondaco call`.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use fondaco::{
+    Json, Message, Part, Task, TaskState,
+    client::{self, EventStream, RemoteAgent},
+    protocol::StreamResponse,
+};
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Exit, Target, files, screen::Screen};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// What to say. Standard input is read if this is -, or if there is nothing else to send
+    text: Option<String>,
+    /// Attach a file
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Send a JSON value as a data part
+    #[arg(long, value_name = "JSON")]
+    data: Option<Json>,
+    /// The skill to use
+    #[arg(long, value_name = "ID")]
+    skill: Option<String>,
+    /// Answer this paused task
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// Go on with this conversation
+    #[arg(long, value_name = "ID")]
+    context: Option<String>,
+    /// Save the files that come back in this folder
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<PathBuf>,
+}
+
+pub(crate) async fn run(arguments: Arguments) -> Result<Exit> {
+    let agent = arguments.target.discover().await?;
+    let message = first_message(&arguments)?;
+    let mut screen = Screen::new(arguments.target.json, arguments.save);
+    if let Some(task) = &arguments.task {
+        screen.pass_over(&agent.get(task).await?);
+    }
+    let (mut interrupt, mut task_id) = (signal(SignalKind::interrupt())?, arguments.task);
+    tokio::select! {
+        ended = converse(&agent, message, &mut screen, &mut task_id, !arguments.target.json) => return ended,
+        _ = interrupt.recv() => {}
+    }
+    let Some(id) = task_id else { return Ok(Exit::Interrupted) };
+    screen.note("Canceling the task. Press Ctrl-C again to leave it running.")?;
+    tokio::select! { canceled = agent.cancel(&id) => drop(canceled?), _ = interrupt.recv() => {} }
+    Ok(Exit::Interrupted)
+}
+
+fn first_message(arguments: &Arguments) -> Result<Message> {
+    let mut parts = Vec::new();
+    match arguments.text.as_deref() {
+        Some(text) if text != "-" => parts.push(Part::text(text)),
+        None if !arguments.file.is_empty() || arguments.data.is_some() => {}
+        text => {
+            ensure!(text.is_some() || !io::stdin().is_terminal(), "give a text, a --file or --data, or pipe one in");
+            let mut bytes = Vec::new();
+            io::stdin().read_to_end(&mut bytes).context("standard input")?;
+            parts.push(
+                String::from_utf8(bytes)
+                    .map_or_else(|it| Part::file(it.into_bytes(), "application/octet-stream"), Part::text),
+            );
+        }
+    }
+    parts.extend(arguments.data.clone().map(Part::data));
+    for path in &arguments.file {
+        parts.push(files::attach(path)?);
+    }
+    let mut message = client::message("");
+    (message.parts, message.task_id, message.context_id) = (parts, arguments.task.clone(), arguments.context.clone());
+    message.metadata.extend(arguments.skill.as_deref().map(|skill| ("skill".into(), Value::from(skill).into())));
+    Ok(message)
+}
+
+/// Sends the message, and on a terminal, the answers to the agent's questions.
+async fn converse(
+    agent: &RemoteAgent,
+    mut message: Message,
+    screen: &mut Screen,
+    task_id: &mut Option<String>,
+    may_prompt: bool,
+) -> Result<Exit> {
+    loop {
+        let mut stream = agent.stream(message).await?;
+        let exit = follow(&mut stream, screen, task_id).await?;
+        let task = stream.task();
+        if !task.status.state.is_paused() {
+            return Ok(exit);
+        }
+        let Some(answer) = (if may_prompt && io::stdin().is_terminal() { prompt().await? } else { None }) else {
+            screen.note(&format!("The task waits for you. Answer it with --task {}", task.id))?;
+            return Ok(exit);
+        };
+        message = client::message(answer);
+        (message.task_id, message.context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
+    }
+}
+
+/// Shows a stream to its end, and then how the turn ended.
+pub(super) async fn follow(
+    stream: &mut EventStream,
+    screen: &mut Screen,
+    task_id: &mut Option<String>,
+) -> Result<Exit> {
+    loop {
+        let update = match (stream.next().await, &task_id) {
+            (Err(error), Some(id)) => return Err(error).context(format!("task {id}")),
+            (next, _) => next?,
+        };
+        let Some(update) = update else { return conclude(stream.task(), screen) };
+        if task_id.is_none() && !stream.task().id.is_empty() {
+            *task_id = Some(stream.task().id.clone());
+        }
+        screen.update(&update)?;
+        if !matches!(update, StreamResponse::ArtifactUpdate(_)) {
+            screen.progress(stream.task())?;
+        }
+    }
+}
+
+pub(super) fn conclude(task: &Task, screen: &mut Screen) -> Result<Exit> {
+    let (state, message) = (task.status.state, task.status.message.as_deref());
+    let words = message.map(Message::text).unwrap_or_default();
+    match (state, message) {
+        // Some agents give their whole answer as the last status.
+        (TaskState::Completed, Some(message)) if task.artifacts.is_empty() => screen.message(message)?,
+        (TaskState::Completed | TaskState::Unspecified, _) => {}
+        _ if state.is_paused() && !words.is_empty() => screen.note(&words)?,
+        _ => screen.note(format!("The task is {}. {words}", state.short_name()).trim_end())?,
+    }
+    screen.finish()?;
+    Ok(Exit::of_state(state))
+}
+
+/// `None` at the end of input.
+async fn prompt() -> Result<Option<String>> {
+    eprint!("> ");
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    // A thread of its own, which unlike the runtime's does not keep the program from ending on Ctrl-C.
+    std::thread::spawn(|| answer.send(io::stdin().lines().next()));
+    Ok(answered.await?.transpose()?)
+}

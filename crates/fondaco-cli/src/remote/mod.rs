@@ -1,0 +1,116 @@
+//! `fondaco card`, `call` and `task`: other agents, from the command line.
+
+pub(crate) mod call;
+pub(crate) mod card;
+mod files;
+mod screen;
+pub(crate) mod task;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Error, Result};
+use fondaco::{
+    TaskState,
+    client::{self, Binding, Client, RemoteAgent},
+};
+
+pub(crate) use self::screen::harmless;
+use crate::config::Secrets;
+
+/// How a command ended. 2 is for a wrong command line.
+#[derive(Clone, Copy)]
+pub(crate) enum Exit {
+    Done = 0,
+    Error = 1,
+    Failed = 3,
+    Refused = 4,
+    Unreachable = 5,
+    Paused = 6,
+    Canceled = 7,
+    Interrupted = 130,
+}
+
+impl Exit {
+    fn of_state(state: TaskState) -> Self {
+        match state {
+            TaskState::Failed => Self::Failed,
+            TaskState::Rejected => Self::Refused,
+            TaskState::Canceled => Self::Canceled,
+            TaskState::InputRequired | TaskState::AuthRequired => Self::Paused,
+            _ => Self::Done,
+        }
+    }
+
+    pub(crate) fn of_error(error: &Error) -> Self {
+        match error.downcast_ref() {
+            Some(client::Error::Refused(refusal)) if !matches!(refusal.status, 502..=504) => Self::Refused,
+            Some(client::Error::Unusable(_)) | None => Self::Error,
+            Some(_) => Self::Unreachable,
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        (exit as u8).into()
+    }
+}
+
+/// Which agent, and how to reach it.
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The agent's URL, or its card's
+    url: String,
+    /// Print JSON, one value on each line
+    #[arg(long)]
+    json: bool,
+    /// Send a header, as 'Name: value'. The value may be env:NAME or file:PATH
+    #[arg(long, short = 'H')]
+    header: Vec<String>,
+    /// Send a bearer token. Write env:NAME or file:PATH to keep it out of the process list
+    #[arg(long)]
+    token: Option<String>,
+    /// Use only this binding
+    #[arg(long, value_parser = ["jsonrpc", "rest", "grpc"])]
+    binding: Option<String>,
+    /// Trust the authorities in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Follow the card to this private address, network or host
+    #[arg(long, value_name = "DESTINATION")]
+    allow: Vec<client::Destination>,
+    /// Give up after this long. The task goes on
+    #[arg(long, default_value = "1h", value_parser = humantime_serde::re::humantime::parse_duration)]
+    timeout: Duration,
+}
+
+impl Target {
+    async fn discover(&self) -> Result<RemoteAgent> {
+        let mut builder = Client::builder().timeout(self.timeout).silence(self.timeout.min(Duration::from_mins(1)));
+        builder =
+            self.allow.iter().cloned().fold(builder, |builder, allowed| builder.allow_private_destination(allowed));
+        builder = match self.binding.as_deref() {
+            Some("jsonrpc") => builder.bindings([Binding::JsonRpc]),
+            Some("rest") => builder.bindings([Binding::Rest]),
+            Some(_) => builder.bindings([Binding::Grpc]),
+            None => builder,
+        };
+        if let Some(path) = &self.ca {
+            builder = builder.trust(&std::fs::read(path).with_context(|| path.display().to_string())?)?;
+        }
+        let secret = |written: &str| Secrets::default().resolve(written.trim(), Path::new("")).map_err(Error::msg);
+        let mut client = builder.build();
+        for header in &self.header {
+            let (name, value) = header.split_once(':').context("a header is written as 'Name: value'")?;
+            client = client.with_header(name.trim(), &secret(value)?)?;
+        }
+        if let Some(token) = &self.token {
+            client = client.with_bearer(&secret(token)?)?;
+        }
+        Ok(client.discover(&self.url).await?)
+    }
+}

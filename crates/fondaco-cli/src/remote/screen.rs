@@ -1,0 +1,192 @@
+//! Showing what an agent sends. It stays text: none of it can drive the terminal.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use fondaco::{Artifact, Content, Message, Part, Task, protocol::StreamResponse};
+use serde::Serialize;
+
+use super::files::Folder;
+
+/// `text` with its control characters spelled out, but for line breaks and tabs.
+pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
+    let is_harmful = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_harmful) {
+        return text.into();
+    }
+    let text = text.replace("\r\n", "\n");
+    // As JSON spells them, so that JSON stays JSON.
+    text.chars().map(|c| if is_harmful(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect()
+}
+
+/// Prints a line for people on standard output.
+pub(super) fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", harmless(line))
+}
+
+pub(super) fn say_json(value: &impl Serialize) -> Result<()> {
+    Ok(say(&serde_json::to_string(value)?)?)
+}
+
+/// Output goes to standard output, and all else to standard error.
+pub(super) struct Screen {
+    json: bool,
+    folder: Option<Folder>,
+    /// The parts of each artifact that have been shown, as its text so far and the number of others.
+    shown: HashMap<String, (String, usize)>,
+    is_terminal: bool,
+    is_mid_line: bool,
+    has_progress: bool,
+}
+
+impl Screen {
+    pub(super) fn new(json: bool, folder: Option<PathBuf>) -> Self {
+        let (folder, is_terminal) = (folder.map(Folder::new), io::stdout().is_terminal());
+        Self { json, folder, shown: HashMap::new(), is_terminal, is_mid_line: false, has_progress: false }
+    }
+
+    pub(super) fn update(&mut self, update: &StreamResponse) -> Result<()> {
+        if self.json {
+            say_json(update)?;
+        }
+        match update {
+            StreamResponse::Task(task) => self.artifacts(task),
+            StreamResponse::Message(message) => self.message(message),
+            StreamResponse::ArtifactUpdate(update) if update.append => {
+                self.parts(&update.artifact.artifact_id, &update.artifact.parts)
+            }
+            StreamResponse::ArtifactUpdate(update) => self.whole(&update.artifact),
+            StreamResponse::StatusUpdate(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn artifacts(&mut self, task: &Task) -> Result<()> {
+        task.artifacts.iter().try_for_each(|artifact| self.whole(artifact))
+    }
+
+    pub(super) fn message(&mut self, message: &Message) -> Result<()> {
+        self.parts(&format!("message {}", message.message_id), &message.parts)
+    }
+
+    /// Counts a task's artifacts as shown.
+    pub(super) fn pass_over(&mut self, task: &Task) {
+        for artifact in &task.artifacts {
+            let others = artifact.parts.iter().filter(|part| !matches!(part.content, Content::Text(_))).count();
+            self.shown.insert(artifact.artifact_id.clone(), (text_of(&artifact.parts), others));
+        }
+    }
+
+    /// Shows what is new in an artifact that has come whole, as it does after a lost connection.
+    fn whole(&mut self, artifact: &Artifact) -> Result<()> {
+        let (text, mut others) = self.shown.get(&artifact.artifact_id).cloned().unwrap_or_default();
+        // A file that starts with what was streamed as text is the same output, found to be binary.
+        if let [Part { content: Content::Raw(bytes), .. }] = &artifact.parts[..]
+            && let Some(rest) = bytes.strip_prefix(text.as_bytes()).filter(|_| others == 0 && self.takes_bytes())
+        {
+            self.shown.insert(artifact.artifact_id.clone(), (String::new(), 1));
+            return Ok(self.write(rest)?);
+        }
+        let mut unseen = text.len();
+        if !text_of(&artifact.parts).starts_with(&text) {
+            self.note("The agent has replaced its output.")?;
+            self.shown.remove(&artifact.artifact_id);
+            (unseen, others) = (0, 0);
+        }
+        let new = artifact.parts.iter().filter_map(|part| match &part.content {
+            Content::Text(text) => {
+                let skipped = unseen.min(text.len());
+                unseen -= skipped;
+                Some(Part::text(&text[skipped..]))
+            }
+            _ => others.checked_sub(1).map(|left| others = left).is_none().then(|| part.clone()),
+        });
+        self.parts(&artifact.artifact_id, &new.collect::<Vec<_>>())
+    }
+
+    fn takes_bytes(&self) -> bool {
+        !self.is_terminal && !self.json && self.folder.is_none()
+    }
+
+    fn parts(&mut self, key: &str, parts: &[Part]) -> Result<()> {
+        for part in parts {
+            let (text, others) = self.shown.entry(key.into()).or_default();
+            match &part.content {
+                Content::Text(chunk) => text.push_str(chunk),
+                _ => *others += 1,
+            }
+            match (&part.content, &mut self.folder) {
+                (Content::Raw(bytes), Some(folder)) => {
+                    let path = folder.save(key, part.filename.as_deref(), bytes)?;
+                    self.note(&format!("Saved {}", path.display()))?;
+                }
+                _ if self.json => {}
+                (Content::Raw(bytes), _) if !self.is_terminal => self.write(bytes)?,
+                (Content::Raw(bytes), _) => {
+                    self.note(&format!("A file of {} bytes came. Keep it with --save FOLDER.", bytes.len()))?
+                }
+                (Content::Text(text), _) => self.write_text(text)?,
+                (Content::Url(line), _) => self.write_text(&format!("{line}\n"))?,
+                (Content::Data(data), _) => self.write_text(&format!("{}\n", data.as_str()))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A pipe or a file gets the text byte for byte.
+    fn write_text(&mut self, text: &str) -> io::Result<()> {
+        self.write(if self.is_terminal { harmless(text) } else { text.into() }.as_bytes())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(last) = bytes.last() else { return Ok(()) };
+        self.clear_progress()?;
+        self.is_mid_line = self.is_terminal && *last != b'\n';
+        io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+    }
+
+    /// One line on a terminal, which the next replaces.
+    pub(super) fn progress(&mut self, task: &Task) -> io::Result<()> {
+        if self.json || self.is_mid_line || !io::stderr().is_terminal() || !task.status.state.is_active() {
+            return Ok(());
+        }
+        let note = task.status.message.as_deref().map(Message::text).unwrap_or_default();
+        let line = format!("{}… {}", task.status.state.short_name(), harmless(note.lines().next().unwrap_or_default()));
+        self.has_progress = true;
+        // Wrapping is off meanwhile, so that the line can be erased whatever the terminal's width.
+        write!(io::stderr(), "\r\x1b[K\x1b[?7l{}\x1b[?7h", &line[..line.floor_char_boundary(200)])
+    }
+
+    pub(super) fn note(&mut self, line: &str) -> io::Result<()> {
+        self.finish()?;
+        writeln!(io::stderr(), "{}", harmless(line))
+    }
+
+    /// Leaves the terminal at the start of a clean line.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        if self.is_mid_line { self.write(b"\n") } else { self.clear_progress() }
+    }
+
+    fn clear_progress(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.has_progress) { write!(io::stderr(), "\r\x1b[K") } else { Ok(()) }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
+
+fn text_of(parts: &[Part]) -> String {
+    parts
+        .iter()
+        .filter_map(|part| if let Content::Text(text) = &part.content { Some(text.as_str()) } else { None })
+        .collect()
+}

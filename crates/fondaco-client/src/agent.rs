@@ -1,0 +1,228 @@
+//! An agent that has been discovered.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use fondaco_protocol::{
+    AgentCard, AgentInterface, Call, ErrorKind, GetTaskRequest, ListTasksRequest, ListTasksResponse, Message, Part,
+    PushConfig, PushConfigRequest, RETRIES_EXTENSION, Response, SendMessageRequest, StreamResponse, Task, TaskRequest,
+    TaskState,
+};
+use url::Url;
+
+use crate::{Client, Error, EventStream, discovery::Found, wire::Endpoint};
+
+/// A caller's message of one part, with a fresh random id.
+pub fn message(part: impl Into<Part>) -> Message {
+    Message::user(uuid::Builder::from_random_bytes(rand::random()).into_uuid(), vec![part.into()])
+}
+
+/// What a message led to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// A task.
+    Task(Task),
+    /// A direct reply.
+    Message(Message),
+}
+
+impl Sent {
+    /// The text of the task's artifacts, or of the reply.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Task(task) => task.text(),
+            Self::Message(message) => message.text(),
+        }
+    }
+}
+
+/// An agent, and the way to call it that was chosen from its card. Clones are cheap.
+#[derive(Clone)]
+pub struct RemoteAgent {
+    pub(crate) client: Client,
+    found: Arc<Found>,
+    /// A card can be read even if it offers no way to call that we can use.
+    endpoint: Result<Arc<Endpoint>, Arc<str>>,
+}
+
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(limit, work).await.unwrap_or(Err(Error::TimedOut(limit)))
+}
+
+/// Makes a call and takes the one kind of result that it can have.
+macro_rules! result_of {
+    ($agent:expr, $call:expr, $kind:ident) => {
+        match $agent.call(&$call).await? {
+            Response::$kind(result) => Ok::<_, Error>(result),
+            _ => unreachable!("a result is read by its operation"),
+        }
+    };
+}
+
+impl RemoteAgent {
+    pub(crate) fn new(client: Client, home: &Url, found: Arc<Found>) -> Self {
+        let endpoint = Endpoint::choose(&client, home, &found).map(Arc::new).map_err(|error| error.to_string().into());
+        Self { client, found, endpoint }
+    }
+
+    /// Its card.
+    pub fn card(&self) -> &AgentCard {
+        &self.found.card
+    }
+
+    /// Its card as it was sent, with the fields that the model lacks.
+    pub fn card_json(&self) -> &str {
+        &self.found.json
+    }
+
+    /// The interface that calls go to.
+    pub fn interface(&self) -> Result<&AgentInterface, Error> {
+        Ok(&self.endpoint()?.interface)
+    }
+
+    /// The same agent with one more header: a user's credentials, say, or `A2A-Extensions`.
+    pub fn with_header(&self, name: &str, value: &str) -> Result<Self, Error> {
+        Ok(Self { client: self.client.with_header(name, value)?, ..self.clone() })
+    }
+
+    /// The same with `Authorization: Bearer`.
+    pub fn with_bearer(&self, token: &str) -> Result<Self, Error> {
+        Ok(Self { client: self.client.with_bearer(token)?, ..self.clone() })
+    }
+
+    /// Sends a message, and unless its configuration says otherwise, waits until the task ends or pauses.
+    pub async fn send(&self, request: impl Into<SendMessageRequest>) -> Result<Sent, Error> {
+        match result_of!(self, Call::Send(request.into()), Update)? {
+            StreamResponse::Task(task) => Ok(Sent::Task(identified(task.into_owned())?)),
+            StreamResponse::Message(message) => Ok(Sent::Message(message.into_owned())),
+            _ => Err(Error::BadAnswer("it is an update, and not a task or a message".into())),
+        }
+    }
+
+    /// Sends a message and follows its task. An agent that does not stream is polled instead.
+    pub async fn stream(&self, request: impl Into<SendMessageRequest>) -> Result<EventStream, Error> {
+        EventStream::of_message(self.clone(), request.into()).await
+    }
+
+    /// Follows a task until it ends or pauses anew. One that has ended gives a stream of itself alone.
+    pub async fn subscribe(&self, task_id: &str) -> Result<EventStream, Error> {
+        EventStream::of_task(self.clone(), task_id).await
+    }
+
+    /// Reads a task.
+    pub async fn get(&self, task_id: &str) -> Result<Task, Error> {
+        identified(result_of!(self, Call::Get(GetTaskRequest { id: task_id.into(), history_length: None }), Task)?)
+    }
+
+    /// Reads a page of tasks. A2A 0.3 has no list.
+    pub async fn list(&self, request: ListTasksRequest) -> Result<ListTasksResponse, Error> {
+        result_of!(self, Call::List(request), Tasks)
+    }
+
+    /// Cancels a task. One that is already canceled is returned as it is.
+    pub async fn cancel(&self, task_id: &str) -> Result<Task, Error> {
+        let canceled = async { result_of!(self, Call::Cancel(TaskRequest { id: task_id.into() }), Task) };
+        match canceled.await {
+            // Our own first try may be what ended it.
+            Err(error) if error.kind() == Some(ErrorKind::TaskNotCancelable) => {
+                self.get(task_id).await.ok().filter(|task| task.status.state == TaskState::Canceled).ok_or(error)
+            }
+            other => identified(other?),
+        }
+    }
+
+    /// Waits until a task has ended or paused. When the time is up the task goes on.
+    pub async fn wait(&self, task_id: &str, timeout: Duration) -> Result<Task, Error> {
+        let settled = async {
+            let mut stream = self.subscribe(task_id).await?;
+            while stream.next().await?.is_some() && !is_at_rest(stream.task()) {}
+            Ok(stream.task().clone())
+        };
+        within(timeout, settled).await
+    }
+
+    /// Adds a webhook to the task that `config` names, or replaces the one with its id.
+    pub async fn set_push_config(&self, config: PushConfig) -> Result<PushConfig, Error> {
+        result_of!(self, Call::CreatePushConfig(config), PushConfig)
+    }
+
+    /// Reads a webhook.
+    pub async fn push_config(&self, task_id: &str, id: &str) -> Result<PushConfig, Error> {
+        result_of!(
+            self,
+            Call::GetPushConfig(PushConfigRequest { task_id: task_id.into(), id: Some(id.into()) }),
+            PushConfig
+        )
+    }
+
+    /// Lists a task's webhooks.
+    pub async fn push_configs(&self, task_id: &str) -> Result<Vec<PushConfig>, Error> {
+        result_of!(self, Call::ListPushConfigs(PushConfigRequest { task_id: task_id.into(), id: None }), PushConfigs)
+    }
+
+    /// Removes a webhook.
+    pub async fn delete_push_config(&self, task_id: &str, id: &str) -> Result<(), Error> {
+        self.call(&Call::DeletePushConfig(PushConfigRequest { task_id: task_id.into(), id: Some(id.into()) }))
+            .await
+            .map(drop)
+    }
+
+    /// Reads the card for known callers.
+    pub async fn extended_card(&self) -> Result<AgentCard, Error> {
+        Ok(*result_of!(self, Call::GetExtendedCard, Card)?)
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<&Endpoint, Error> {
+        self.endpoint.as_deref().map_err(|cause| Error::Unusable(cause.to_string()))
+    }
+
+    async fn call(&self, call: &Call) -> Result<Response, Error> {
+        let (endpoint, settings) = (self.endpoint()?, &self.client.shared.settings);
+        let limit =
+            if matches!(call, Call::Send(_)) { settings.timeout } else { settings.silence.min(settings.timeout) };
+        within(limit, self.retrying(call, || endpoint.call(&self.client, call))).await
+    }
+
+    /// Tries again after a passing fault, but never where that could start the work a second time.
+    pub(crate) async fn retrying<T, Try>(&self, call: &Call, attempt: impl Fn() -> Try) -> Result<T, Error>
+    where
+        Try: Future<Output = Result<T, Error>>,
+    {
+        let (started, mut may_have_arrived) = (SystemTime::now(), false);
+        for tries in 0..self.client.shared.settings.retries {
+            let error = match attempt().await {
+                Err(error) if error.is_passing() => error,
+                other => return other,
+            };
+            may_have_arrived |= !matches!(error, Error::Unreachable(_));
+            let pause = error.pause(tries);
+            // By the wall clock, which goes on while this machine sleeps.
+            if may_have_arrived && !started.elapsed().is_ok_and(|elapsed| elapsed + 2 * pause < self.memory_of(call)) {
+                return Err(error);
+            }
+            tokio::time::sleep(pause).await;
+        }
+        attempt().await
+    }
+
+    /// For how long after it was first made a call can be made again without doing anything twice.
+    fn memory_of(&self, call: &Call) -> Duration {
+        let (Call::Send(request) | Call::Stream(request)) = call else { return Duration::MAX };
+        let is_random =
+            uuid::Uuid::try_parse(&request.message.message_id).is_ok_and(|id| matches!(id.get_version_num(), 4 | 7));
+        let promise = self.card().extension(RETRIES_EXTENSION).filter(|_| is_random).and_then(|it| it.params.as_ref());
+        let seconds = promise.and_then(|params| params.parse::<serde_json::Value>().ok()?["seconds"].as_u64());
+        Duration::from_secs(seconds.unwrap_or(0))
+    }
+}
+
+pub(crate) fn is_at_rest(task: &Task) -> bool {
+    task.status.state.is_final() || task.status.state.is_paused()
+}
+
+/// Every field of a task has a default, so any JSON object would read as one.
+fn identified(task: Task) -> Result<Task, Error> {
+    if task.id.is_empty() { Err(Error::BadAnswer("it is a task with no id".into())) } else { Ok(task) }
+}

@@ -1,0 +1,201 @@
+//! Settings, credentials, and the rules on where they may go.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use fondaco_protocol::{SendMessageRequest, Version};
+use reqwest::{
+    Certificate,
+    header::{HeaderMap, HeaderName, HeaderValue},
+    redirect::Policy,
+};
+use url::{Host, Url};
+
+use crate::{Binding, Destination, Error, Outbound, Sent, discovery::Cards};
+
+/// Finds and calls agents. Clones are cheap, and share their connections and cached cards.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) headers: HeaderMap,
+}
+
+pub(crate) struct Shared {
+    pub(crate) settings: ClientBuilder,
+    pub(crate) cards: Cards,
+    outbound: Outbound,
+    /// By whether it is guarded, and whether it is for gRPC. Each is made when it is first needed.
+    pools: [[OnceLock<Result<reqwest::Client, String>>; 2]; 2],
+}
+
+/// The settings of a [`Client`].
+#[must_use]
+#[derive(Clone)]
+pub struct ClientBuilder {
+    pub(crate) bindings: Vec<Binding>,
+    pub(crate) versions: Vec<Version>,
+    pub(crate) timeout: Duration,
+    pub(crate) silence: Duration,
+    pub(crate) most_bytes: usize,
+    pub(crate) retries: u32,
+    credential_origins: Vec<String>,
+    destinations: Vec<Destination>,
+    authorities: Vec<Certificate>,
+}
+
+impl ClientBuilder {
+    /// Uses only these bindings. Among them, the card's order decides, with 1.0 before 0.3.
+    pub fn bindings(self, bindings: impl IntoIterator<Item = Binding>) -> Self {
+        Self { bindings: bindings.into_iter().collect(), ..self }
+    }
+
+    /// Uses only this version of A2A.
+    pub fn version(self, version: Version) -> Self {
+        Self { versions: vec![version], ..self }
+    }
+
+    /// The longest that a call may take, retries and a stream's whole length included. By default an hour.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long a card or a read may take, and a stream may be silent before it is opened anew. By default a minute.
+    pub fn silence(self, silence: Duration) -> Self {
+        Self { silence, ..self }
+    }
+
+    /// The most that is read for one answer, or for the task that a stream adds up to. By default 512 MiB.
+    pub fn most_bytes(self, most_bytes: usize) -> Self {
+        Self { most_bytes, ..self }
+    }
+
+    /// How often in a row a call is tried again, where that is safe. By default 5.
+    pub fn retries(self, retries: u32) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// Sends headers to this origin too, such as `https://api.example.com`, when a card or a redirect leads there.
+    pub fn send_credentials_to(mut self, origin: impl Into<String>) -> Self {
+        self.credential_origins.push(origin.into());
+        self
+    }
+
+    /// Follows a card or a redirect to this private destination.
+    pub fn allow_private_destination(mut self, destination: Destination) -> Self {
+        self.destinations.push(destination);
+        self
+    }
+
+    /// Trusts the authorities in this PEM text, beside the system's.
+    pub fn trust(mut self, pem: &[u8]) -> Result<Self, Error> {
+        let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+        self.authorities.extend(found.ok_or(Error::Unusable("there is no certificate in the PEM text".into()))?);
+        Ok(self)
+    }
+
+    /// The client.
+    pub fn build(self) -> Client {
+        let outbound = Outbound::new(self.destinations.clone());
+        let shared = Shared { settings: self, cards: Cards::new(), outbound, pools: Default::default() };
+        Client { shared: Arc::new(shared), headers: HeaderMap::new() }
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::builder().build()
+    }
+}
+
+/// A place to send requests, and whether it may have our headers.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) url: Url,
+    pub(crate) http: reqwest::Client,
+    pub(crate) is_trusted: bool,
+}
+
+impl Client {
+    /// A client with default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Settings to change.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder {
+            bindings: Binding::ALL.into(),
+            versions: vec![Version::Current, Version::Legacy],
+            timeout: Duration::from_hours(1),
+            silence: Duration::from_mins(1),
+            most_bytes: 512 << 20,
+            retries: 5,
+            credential_origins: Vec::new(),
+            destinations: Vec::new(),
+            authorities: Vec::new(),
+        }
+    }
+
+    /// The same client with one more header, which goes only to the origin that an agent is discovered at.
+    pub fn with_header(&self, name: &str, value: &str) -> Result<Self, Error> {
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
+            return Err(Error::Unusable("a header has a character that is not allowed".into()));
+        };
+        value.set_sensitive(true);
+        let mut client = self.clone();
+        client.headers.insert(name, value);
+        Ok(client)
+    }
+
+    /// The same with `Authorization: Bearer`.
+    pub fn with_bearer(&self, token: &str) -> Result<Self, Error> {
+        self.with_header("authorization", &format!("Bearer {token}"))
+    }
+
+    /// Discovers the agent at `url`, and sends it a message.
+    pub async fn call(&self, url: &str, request: impl Into<SendMessageRequest>) -> Result<Sent, Error> {
+        self.discover(url).await?.send(request).await
+    }
+
+    /// How to reach `url`, which an answer from `home`, the URL that our user gave, has led to.
+    pub(crate) fn route(&self, home: &Url, url: Url, is_grpc: bool) -> Result<Route, Error> {
+        let Shared { settings, outbound, pools, .. } = &*self.shared;
+        // Our user chose that machine. Any other is a stranger's choice.
+        let is_guarded = url.host() != home.host() && !(is_loopback(home) && is_loopback(&url));
+        if is_guarded || !matches!(url.scheme(), "http" | "https") {
+            outbound
+                .check(url.as_str())
+                .map_err(|fault| Error::Unusable(format!("the agent leads to {url}: {fault}")))?;
+        }
+        let http = pools[usize::from(is_guarded)][usize::from(is_grpc)].get_or_init(|| {
+            let builder = if is_guarded {
+                outbound.builder()
+            } else {
+                reqwest::Client::builder().redirect(Policy::none()).no_proxy()
+            };
+            let builder = if is_grpc { builder.http2_prior_knowledge() } else { builder };
+            // Shorter than servers keep an idle connection, so that none is closed under a request.
+            let builder = builder.connect_timeout(Duration::from_secs(10)).pool_idle_timeout(Duration::from_secs(4));
+            builder.tls_certs_merge(settings.authorities.clone()).build().map_err(|error| format!("{error:?}"))
+        });
+        let origin = url.origin();
+        let is_trusted = origin == home.origin() || settings.credential_origins.contains(&origin.ascii_serialization());
+        Ok(Route { http: http.clone().map_err(Error::Unusable)?, url, is_trusted })
+    }
+
+    pub(crate) fn headers_for(&self, route: &Route) -> HeaderMap {
+        if route.is_trusted { self.headers.clone() } else { HeaderMap::new() }
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => IpAddr::from(address).to_canonical().is_loopback(),
+        None => false,
+    }
+}

@@ -1,0 +1,116 @@
+//! From a URL to a card.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fondaco_protocol::AgentCard;
+use quick_cache::sync::Cache;
+use reqwest::{
+    StatusCode,
+    header::{self, HeaderMap, HeaderValue},
+};
+use url::Url;
+
+use crate::{Client, Error, RemoteAgent, agent::within, wire};
+
+const CARD_PATHS: [&str; 3] = ["/.well-known/agent-card.json", "/.well-known/agent.json", "/agentcard.json"];
+const CARD_BYTES: usize = 1 << 20;
+const MOST_REDIRECTS: usize = 5;
+const DEFAULT_AGE: Duration = Duration::from_mins(1);
+
+/// Cards by the URL that was asked for and the headers that it was asked with, since a card may depend on its reader.
+pub(crate) struct Cards(Cache<Key, Arc<Found>>);
+
+type Key = (Url, Vec<(String, HeaderValue)>);
+
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) card: Arc<AgentCard>,
+    pub(crate) json: Arc<str>,
+    pub(crate) url: Url,
+    etag: Option<HeaderValue>,
+    fresh_until: Instant,
+}
+
+impl Cards {
+    pub(crate) fn new() -> Self {
+        Self(Cache::new(256))
+    }
+}
+
+impl Client {
+    /// Finds the agent at `url`, which is that of its card, or one that the card is under in one of the usual places.
+    pub async fn discover(&self, url: &str) -> Result<RemoteAgent, Error> {
+        let home = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'));
+        let home =
+            home.ok_or(Error::Unusable("expected an http:// or https:// URL, with no credentials in it".into()))?;
+        let key = (home.clone(), self.headers.iter().map(|(name, value)| (name.to_string(), value.clone())).collect());
+        let cards = &self.shared.cards.0;
+        let found = match cards.get(&key) {
+            Some(found) if Instant::now() < found.fresh_until => found,
+            stale => {
+                let found = Arc::new(within(self.shared.settings.silence, self.search(&home, stale.as_deref())).await?);
+                cards.insert(key, found.clone());
+                found
+            }
+        };
+        Ok(RemoteAgent::new(self.clone(), &home, found))
+    }
+
+    async fn search(&self, home: &Url, stale: Option<&Found>) -> Result<Found, Error> {
+        let beneath = CARD_PATHS.map(|path| {
+            let mut url = home.clone();
+            url.set_path(&format!("{}{path}", home.path().trim_end_matches('/')));
+            url
+        });
+        let itself = (home.path() != "/").then(|| home.clone());
+        let mut telling = None;
+        for url in itself.into_iter().chain(beneath) {
+            match self.fetch(home, url, stale).await {
+                Err(Error::Refused(refusal)) if matches!(refusal.status, 404 | 405) => {}
+                Err(error @ (Error::Refused(_) | Error::BadAnswer(_))) => telling = Some(error),
+                other => return other,
+            }
+        }
+        Err(telling.unwrap_or_else(|| Error::BadAnswer(format!("there is no agent card at or under {home}"))))
+    }
+
+    async fn fetch(&self, home: &Url, mut url: Url, stale: Option<&Found>) -> Result<Found, Error> {
+        for _ in 0..=MOST_REDIRECTS {
+            let route = self.route(home, url.clone(), false)?;
+            let known = stale.filter(|stale| stale.url == url);
+            let mut headers = self.headers_for(&route);
+            headers.extend(known.and_then(|known| Some((header::IF_NONE_MATCH, known.etag.clone()?))));
+            let mut response = route.http.get(url.clone()).headers(headers).send().await?;
+            let fresh_until = Instant::now() + lifetime(response.headers());
+            let location = response.headers().get(header::LOCATION).and_then(|next| url.join(next.to_str().ok()?).ok());
+            match (response.status(), known, location) {
+                (StatusCode::NOT_MODIFIED, Some(known), _) => return Ok(Found { fresh_until, ..known.clone() }),
+                (status, _, Some(next)) if status.is_redirection() => url = next,
+                (status, ..) => {
+                    let json = wire::read_text(&mut response, CARD_BYTES).await?;
+                    if !status.is_success() {
+                        return Err(wire::refusal(&response, &json));
+                    }
+                    let (card, etag) =
+                        (Arc::new(AgentCard::from_json(&json)?), response.headers().get(header::ETAG).cloned());
+                    return Ok(Found { card, json: json.into(), url, etag, fresh_until });
+                }
+            }
+        }
+        Err(Error::BadAnswer(format!("it redirects more than {MOST_REDIRECTS} times")))
+    }
+}
+
+fn lifetime(headers: &HeaderMap) -> Duration {
+    let directives = headers.get(header::CACHE_CONTROL).and_then(|list| list.to_str().ok()).unwrap_or_default();
+    let ages = directives.split(',').filter_map(|directive| match directive.trim() {
+        "no-store" | "no-cache" => Some(0),
+        other => other.strip_prefix("max-age=")?.parse().ok(),
+    });
+    ages.min().map_or(DEFAULT_AGE, Duration::from_secs).min(Duration::from_hours(24))
+}

@@ -1,0 +1,23 @@
+//! Discover and call any A2A agent, in 1.0 or 0.3, over JSON-RPC, HTTP+JSON or gRPC.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), fondaco_client::Error> {
+//! let agent = fondaco_client::Client::new().discover("http://127.0.0.1:3002").await?;
+//! println!("{}", agent.send(fondaco_client::message("hello")).await?.text());
+//! # Ok(()) }
+//! ```
+
+mod agent;
+mod client;
+mod discovery;
+mod error;
+mod outbound;
+mod stream;
+mod wire;
+
+pub use agent::{RemoteAgent, Sent, message};
+pub use client::{Client, ClientBuilder};
+pub use error::{Error, Refusal};
+pub use outbound::{Destination, Outbound};
+pub use stream::EventStream;
+pub use wire::Binding;

@@ -1,0 +1,172 @@
+//! Following a task to the end of its turn, whatever becomes of the connection.
+
+use std::{borrow::Cow, time::Duration};
+
+use fondaco_protocol::{Call, ErrorKind, SendMessageRequest, StreamResponse, Task, TaskRequest};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{
+    Error, RemoteAgent, Sent,
+    agent::{is_at_rest, within},
+    wire::Events,
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+
+/// A task's updates. It ends when the task ends or pauses, or with an error: never just because a connection did.
+///
+/// A cut stream is opened anew. If the agent numbers its events, each still comes once. If not, the whole task comes
+/// again, and replaces all that came before.
+pub struct EventStream {
+    agent: RemoteAgent,
+    events: Option<Events>,
+    /// An update that did not come from `events`, and is the next to be returned.
+    ready: Option<StreamResponse<'static>>,
+    task: Task,
+    last_id: Option<String>,
+    /// Whether the pause that the task is in is one that it was in before we began, and so does not end the stream.
+    is_pause_old: bool,
+    is_over: bool,
+    bytes: usize,
+    cuts_in_a_row: u32,
+    deadline: Instant,
+}
+
+impl EventStream {
+    fn new(agent: RemoteAgent, is_pause_old: bool) -> Self {
+        let deadline = Instant::now() + agent.client.shared.settings.timeout.min(Duration::from_hours(24 * 3650));
+        let (events, ready, task, last_id, is_over, bytes, cuts_in_a_row) = Default::default();
+        Self { agent, events, ready, task, last_id, is_pause_old, is_over, bytes, cuts_in_a_row, deadline }
+    }
+
+    pub(crate) async fn of_message(agent: RemoteAgent, request: SendMessageRequest) -> Result<Self, Error> {
+        let mut stream = Self::new(agent, request.message.task_id.is_some());
+        if !stream.agent.card().streams() {
+            stream.is_pause_old = false;
+            stream.ready = Some(match stream.agent.send(request).await? {
+                Sent::Task(task) => StreamResponse::Task(Cow::Owned(task)),
+                Sent::Message(message) => StreamResponse::Message(Cow::Owned(message)),
+            });
+            return Ok(stream);
+        }
+        within(stream.agent.client.shared.settings.timeout, stream.open(&Call::Stream(request))).await?;
+        Ok(stream)
+    }
+
+    pub(crate) async fn of_task(agent: RemoteAgent, task_id: &str) -> Result<Self, Error> {
+        let mut stream = Self::new(agent, true);
+        stream.task.id = task_id.into();
+        stream.reopen().await?;
+        Ok(stream)
+    }
+
+    /// The task as the updates so far add up. Its id is empty until the first, and if the agent only replies.
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    /// The next update, or `None` once the turn has ended.
+    pub async fn next(&mut self) -> Result<Option<StreamResponse<'static>>, Error> {
+        if self.is_over {
+            return Ok(None);
+        }
+        let timed_out = Error::TimedOut(self.agent.client.shared.settings.timeout);
+        // The clock is read first, since an agent that never stops would never make us wait.
+        if Instant::now() >= self.deadline {
+            return Err(timed_out);
+        }
+        let update = timeout_at(self.deadline, self.receive()).await.unwrap_or(Err(timed_out))?;
+        self.task.follow(&update);
+        self.is_pause_old &= matches!(update, StreamResponse::Task(_)) && self.task.status.state.is_paused();
+        let is_reply = matches!(update, StreamResponse::Message(_)) && self.task.id.is_empty();
+        self.is_over = is_reply
+            || (is_at_rest(&self.task) && !self.is_pause_old && !matches!(update, StreamResponse::ArtifactUpdate(_)));
+        Ok(Some(update))
+    }
+
+    async fn receive(&mut self) -> Result<StreamResponse<'static>, Error> {
+        let settings = self.agent.client.shared.clone();
+        let settings = &settings.settings;
+        loop {
+            if let Some(update) = self.ready.take() {
+                return Ok(update);
+            }
+            let Some(events) = &mut self.events else {
+                sleep(POLL_EVERY).await;
+                self.reopen().await?;
+                continue;
+            };
+            let cut = match events.next(Some(settings.silence)).await {
+                Ok(Some(event)) => {
+                    self.bytes =
+                        event.bytes + if matches!(event.update, StreamResponse::Task(_)) { 0 } else { self.bytes };
+                    if self.bytes > settings.most_bytes {
+                        return Err(Error::BadAnswer(format!("it is larger than {} bytes", settings.most_bytes)));
+                    }
+                    (self.last_id, self.cuts_in_a_row) = (event.id, 0);
+                    return Ok(event.update);
+                }
+                Ok(None) => Error::Lost("the stream ended before the task did".into()),
+                // An agent may be silent for as long as it likes, but so is a connection that is gone.
+                Err(Error::TimedOut(_)) => {
+                    self.reopen().await?;
+                    continue;
+                }
+                Err(error) if error.is_passing() => error,
+                Err(error) => return Err(error),
+            };
+            // Some agents close a stream after showing the pause that a retried answer had already led to.
+            if self.task.status.state.is_paused() && matches!(cut, Error::Lost(_)) && self.is_pause_old {
+                self.is_pause_old = false;
+                self.ready = Some(StreamResponse::Task(Cow::Owned(self.agent.get(&self.task.id).await?)));
+                self.events = None;
+                continue;
+            }
+            if self.cuts_in_a_row >= settings.retries || self.task.id.is_empty() {
+                return Err(cut);
+            }
+            sleep(cut.pause(self.cuts_in_a_row)).await;
+            self.cuts_in_a_row += 1;
+            self.reopen().await?;
+        }
+    }
+
+    /// Opens a stream and waits for its first event, so that an error counts the same inside it as before it.
+    async fn open(&mut self, call: &Call) -> Result<(), Error> {
+        let (agent, last_id) = (&self.agent, self.last_id.as_deref());
+        let (events, first) = agent
+            .retrying(call, || async move {
+                let mut events = agent.endpoint()?.open(&agent.client, call, last_id).await?;
+                let first = events.next(None).await?.ok_or(Error::Lost("the stream ended before it began".into()))?;
+                Ok((events, first))
+            })
+            .await?;
+        let is_known = first.id.is_some() && first.id == self.last_id;
+        if !is_known {
+            (self.ready, self.last_id, self.bytes) = (Some(first.update), first.id, first.bytes);
+        }
+        self.events = Some(events);
+        Ok(())
+    }
+
+    /// Subscribes, or reads the task if it has ended or the agent does not stream.
+    async fn reopen(&mut self) -> Result<(), Error> {
+        self.events = None;
+        if self.agent.card().streams() {
+            let call = Call::Subscribe(TaskRequest { id: self.task.id.clone() });
+            match within(self.agent.client.shared.settings.silence, self.open(&call)).await {
+                Ok(()) => return Ok(()),
+                // Agents differ in how they refuse a task that has ended, and some send nothing until it changes.
+                Err(Error::Refused(refusal)) if refusal.kind == Some(ErrorKind::Unavailable) => {
+                    return Err(Error::Refused(refusal));
+                }
+                Err(Error::Refused(_) | Error::TimedOut(_) | Error::Lost(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let task = self.agent.get(&self.task.id).await?;
+        self.last_id = None;
+        self.ready = (task != self.task).then_some(StreamResponse::Task(Cow::Owned(task)));
+        Ok(())
+    }
+}

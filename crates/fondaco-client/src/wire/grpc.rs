@@ -1,0 +1,94 @@
+//! gRPC.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use fondaco_protocol::{Call, ErrorKind, Operation, Response, Version, proto};
+use http_body_util::BodyExt;
+use reqwest::{
+    Body, Method, Request,
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue, TE},
+};
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+use url::Url;
+
+use super::{Event, refusal, unless_silent};
+use crate::{Error, Refusal};
+
+pub(super) fn request(base: &Url, tenant: Option<&str>, call: &Call) -> Request {
+    let mut url = base.clone();
+    url.set_path(&[proto::SERVICE, call.operation().method(Version::Current).unwrap_or_default()].concat());
+    let mut request = Request::new(Method::POST, url);
+    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
+    *request.body_mut() = Some(proto::write::call(tenant.unwrap_or_default(), call).into());
+    request
+}
+
+/// The messages of one answer.
+pub(crate) struct Messages {
+    body: Body,
+    unread: BytesMut,
+    most: usize,
+}
+
+impl Messages {
+    pub(super) fn new(response: reqwest::Response, most: usize) -> Result<Self, Error> {
+        if !response.status().is_success() {
+            return Err(refusal(&response, ""));
+        }
+        check_status(response.headers())?;
+        Ok(Self { body: response.into(), unread: BytesMut::new(), most })
+    }
+
+    pub(super) async fn only(mut self, operation: Operation) -> Result<Response, Error> {
+        match (self.next(None).await?, self.next(None).await?) {
+            (Some(message), None) => Ok(proto::read::response(operation, &message)?),
+            _ => Err(Error::BadAnswer("it is not one message".into())),
+        }
+    }
+
+    pub(super) async fn next_event(&mut self, silence: Option<Duration>) -> Result<Option<Event>, Error> {
+        let Some(message) = self.next(silence).await? else { return Ok(None) };
+        Ok(Some(Event::new(None, message.len(), proto::read::response(Operation::Stream, &message)?)))
+    }
+
+    async fn next(&mut self, silence: Option<Duration>) -> Result<Option<Bytes>, Error> {
+        loop {
+            if let Some([is_compressed, length @ ..]) = self.unread.first_chunk::<5>() {
+                let length = u32::from_be_bytes(*length) as usize;
+                if *is_compressed != 0 || length > self.most {
+                    return Err(Error::BadAnswer(format!("it is not gRPC, or is larger than {} bytes", self.most)));
+                }
+                if self.unread.len() >= 5 + length {
+                    self.unread.advance(5);
+                    return Ok(Some(self.unread.split_to(length).freeze()));
+                }
+            }
+            let frame = unless_silent(silence, async { self.body.frame().await.transpose() }).await?;
+            match frame.ok_or(Error::Lost("the answer ended with no status".into()))?.into_data() {
+                Ok(bytes) => self.unread.extend_from_slice(&bytes),
+                Err(frame) => return check_status(&frame.into_trailers().unwrap_or_default()).map(|()| None),
+            }
+        }
+    }
+}
+
+fn check_status(headers: &HeaderMap) -> Result<(), Error> {
+    let Some(status) = Status::from_header_map(headers).filter(|status| status.code() != Code::Ok) else {
+        return Ok(());
+    };
+    let by_code = match status.code() {
+        Code::Unavailable => Some(ErrorKind::Unavailable),
+        Code::NotFound => Some(ErrorKind::TaskNotFound),
+        _ => None,
+    };
+    Err(Error::Refused(Box::new(Refusal {
+        kind: ErrorKind::identify(status.get_details_error_info().map(|info| info.reason).as_deref(), None).or(by_code),
+        code: Some(status.code() as i64),
+        message: status.message().into(),
+        status: 200,
+        headers: headers.clone(),
+    })))
+}

@@ -1,0 +1,233 @@
+//! One request and its answer, on whichever binding the card offers.
+
+#[cfg(feature = "grpc")]
+mod grpc;
+mod json;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fondaco_protocol::{AgentInterface, Call, Response, StreamResponse, Version};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use sse_core::{SseDecoder, SseEvent};
+use url::Url;
+
+use self::json::JsonWire;
+pub(crate) use self::json::refusal;
+use crate::{Client, Error, agent::within, client::Route, discovery::Found};
+
+/// A way to carry A2A.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Binding {
+    /// JSON-RPC over HTTP.
+    JsonRpc,
+    /// HTTP+JSON.
+    Rest,
+    /// gRPC, in A2A 1.0.
+    #[cfg(feature = "grpc")]
+    Grpc,
+}
+
+impl Binding {
+    pub(crate) const ALL: &[Self] = &[
+        Self::JsonRpc,
+        Self::Rest,
+        #[cfg(feature = "grpc")]
+        Self::Grpc,
+    ];
+
+    /// Its name in cards.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::JsonRpc => "JSONRPC",
+            Self::Rest => "HTTP+JSON",
+            #[cfg(feature = "grpc")]
+            Self::Grpc => "GRPC",
+        }
+    }
+}
+
+pub(crate) struct Endpoint {
+    pub(crate) interface: AgentInterface,
+    route: Route,
+    binding: Binding,
+    version: Version,
+}
+
+impl Endpoint {
+    /// The card's first interface that we can use, in the newest version that it has one in.
+    pub(crate) fn choose(client: &Client, home: &Url, found: &Found) -> Result<Self, Error> {
+        let (interfaces, mut obstacle) = (found.card.interfaces(), None);
+        for &version in &client.shared.settings.versions {
+            for interface in interfaces.iter().filter(|it| Version::parse(&it.protocol_version) == Some(version)) {
+                let mut usable = client.shared.settings.bindings.iter().copied();
+                let Some(binding) = usable.find(|it| it.name().eq_ignore_ascii_case(&interface.protocol_binding))
+                else {
+                    continue;
+                };
+                let is_grpc = !matches!(binding, Binding::JsonRpc | Binding::Rest);
+                if is_grpc && version == Version::Legacy {
+                    continue;
+                }
+                // A gRPC address may be a bare host and port.
+                let bare = (is_grpc && !interface.url.contains("://")).then(|| format!("//{}", interface.url));
+                let url = found.url.join(bare.as_deref().unwrap_or(&interface.url));
+                let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
+                match url.and_then(|url| client.route(home, url, is_grpc)) {
+                    Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version }),
+                    Err(error) => obstacle = obstacle.or(Some(error)),
+                }
+            }
+        }
+        Err(obstacle.unwrap_or(Error::Unusable("the card offers no binding and version that this client uses".into())))
+    }
+
+    pub(crate) async fn call(&self, client: &Client, call: &Call) -> Result<Response, Error> {
+        let (mut response, most) = (self.send(client, call, None).await?, client.shared.settings.most_bytes);
+        match self.json_wire() {
+            Some(wire) => {
+                let text = read_text(&mut response, most).await?;
+                wire.read(call.operation(), &response, &text)
+            }
+            #[cfg(feature = "grpc")]
+            None => grpc::Messages::new(response, most)?.only(call.operation()).await,
+            #[cfg(not(feature = "grpc"))]
+            None => unreachable!("every binding of this build is JSON"),
+        }
+    }
+
+    pub(crate) async fn open(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<Events, Error> {
+        let (mut response, most) = (self.send(client, call, last_id).await?, client.shared.settings.most_bytes);
+        let is_stream =
+            response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
+        match self.json_wire() {
+            Some(wire) if is_stream && response.status().is_success() => {
+                let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
+                Ok(Events::Sse(Box::new(Sse { response, unread: Bytes::new(), decoder, wire })))
+            }
+            Some(wire) => {
+                let text = read_text(&mut response, most).await?;
+                Ok(Events::One(Some(Box::new(Event::new(
+                    None,
+                    text.len(),
+                    wire.read(call.operation(), &response, &text)?,
+                )))))
+            }
+            #[cfg(feature = "grpc")]
+            None => Ok(Events::Grpc(Box::new(grpc::Messages::new(response, most)?))),
+            #[cfg(not(feature = "grpc"))]
+            None => unreachable!("every binding of this build is JSON"),
+        }
+    }
+
+    fn json_wire(&self) -> Option<JsonWire> {
+        let is_json = matches!(self.binding, Binding::JsonRpc | Binding::Rest);
+        is_json.then_some(JsonWire { is_rest: self.binding == Binding::Rest, version: self.version })
+    }
+
+    async fn send(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<reqwest::Response, Error> {
+        let tenant = self.interface.tenant.as_deref().filter(|tenant| !tenant.is_empty());
+        let mut request = match self.json_wire() {
+            Some(wire) => wire.request(&self.route.url, tenant, call)?,
+            #[cfg(feature = "grpc")]
+            None => grpc::request(&self.route.url, tenant, call),
+            #[cfg(not(feature = "grpc"))]
+            None => unreachable!("every binding of this build is JSON"),
+        };
+        let headers = request.headers_mut();
+        headers.extend(client.headers_for(&self.route));
+        headers.insert("a2a-version", HeaderValue::from_static(self.version.name()));
+        if let Some(extensions) = headers.get("a2a-extensions").filter(|_| self.version == Version::Legacy).cloned() {
+            headers.insert("x-a2a-extensions", extensions);
+        }
+        if let Some(id) = last_id.and_then(|id| id.try_into().ok()) {
+            headers.insert("last-event-id", id);
+        }
+        Ok(self.route.http.execute(request).await?)
+    }
+}
+
+pub(crate) async fn read_text(response: &mut reqwest::Response, most: usize) -> Result<String, Error> {
+    let mut bytes = Vec::with_capacity(response.content_length().unwrap_or(0).min(1 << 20) as usize);
+    while let Some(chunk) = response.chunk().await? {
+        if bytes.len() + chunk.len() > most {
+            return Err(Error::BadAnswer(format!("it is larger than {most} bytes")));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok(text),
+        Err(_) if response.status().is_success() => Err(Error::BadAnswer("it is not UTF-8".into())),
+        // The status says enough.
+        Err(_) => Ok(String::new()),
+    }
+}
+
+pub(crate) struct Event {
+    pub(crate) id: Option<String>,
+    pub(crate) bytes: usize,
+    pub(crate) update: StreamResponse<'static>,
+}
+
+impl Event {
+    fn new(id: Option<String>, bytes: usize, response: Response) -> Self {
+        let Response::Update(update) = response else { unreachable!("a result is read by its operation") };
+        Self { id, bytes, update }
+    }
+}
+
+/// The events of one connection.
+pub(crate) enum Events {
+    Sse(Box<Sse>),
+    #[cfg(feature = "grpc")]
+    Grpc(Box<grpc::Messages>),
+    /// The agent answered without a stream.
+    One(Option<Box<Event>>),
+}
+
+pub(crate) struct Sse {
+    response: reqwest::Response,
+    unread: Bytes,
+    decoder: SseDecoder,
+    wire: JsonWire,
+}
+
+impl Events {
+    /// `silence` limits each wait for bytes, so a keep-alive starts it afresh.
+    pub(crate) async fn next(&mut self, silence: Option<Duration>) -> Result<Option<Event>, Error> {
+        match self {
+            Self::One(event) => Ok(event.take().map(|event| *event)),
+            #[cfg(feature = "grpc")]
+            Self::Grpc(messages) => messages.next_event(silence).await,
+            Self::Sse(sse) => loop {
+                let Sse { response, unread, decoder, wire } = &mut **sse;
+                let previous = decoder.last_event_id().cloned();
+                match decoder.next(unread).transpose().map_err(|_| Error::BadAnswer("an event is too large".into()))? {
+                    Some(SseEvent::Message(event)) if !event.data.trim().is_empty() => {
+                        // An event with no id of its own inherits the last, which would then be a wrong place to resume.
+                        let id =
+                            event.last_event_id.filter(|id| previous.as_ref() != Some(id)).map(|id| id.to_string());
+                        return Ok(Some(Event::new(
+                            id,
+                            event.data.len(),
+                            wire.read_event(response, &event.event, &event.data)?,
+                        )));
+                    }
+                    Some(_) => {}
+                    None => match unless_silent(silence, response.chunk()).await? {
+                        Some(chunk) => *unread = chunk,
+                        None => return Ok(None),
+                    },
+                }
+            },
+        }
+    }
+}
+
+async fn unless_silent<T>(
+    silence: Option<Duration>,
+    read: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, Error> {
+    within(silence.unwrap_or(Duration::MAX), async { Ok(read.await?) }).await
+}

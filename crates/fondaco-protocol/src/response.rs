@@ -1,0 +1,81 @@
+//! What a client gets back.
+
+use serde::Deserialize;
+
+use crate::{
+    AgentCard, Error, ListTasksResponse, Operation, PushConfig, Role, StreamResponse, Task, TaskState,
+    call::read_params,
+};
+
+/// The result of a [`Call`](crate::Call), or one event of its stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Response {
+    /// Of a send, a stream or a subscription.
+    Update(StreamResponse<'static>),
+    /// Of a get or a cancel.
+    Task(Task),
+    /// Of a list.
+    Tasks(ListTasksResponse),
+    /// Of creating or getting a webhook.
+    PushConfig(PushConfig),
+    /// Of listing webhooks.
+    PushConfigs(Vec<PushConfig>),
+    /// Of deleting a webhook.
+    Nothing,
+    /// Of getting the extended card.
+    Card(Box<AgentCard>),
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Configs<T> {
+    #[serde(default = "Vec::new")]
+    pub(crate) configs: Vec<T>,
+}
+
+impl Response {
+    /// Reads a result in its 1.0 JSON form.
+    pub fn from_json(operation: Operation, json: &str) -> Result<Self, Error> {
+        match operation {
+            Operation::Send | Operation::Stream | Operation::Subscribe => read_params(json).map(Self::Update),
+            Operation::Get | Operation::Cancel => read_params(json).map(Self::Task),
+            Operation::List => read_params(json).map(Self::Tasks),
+            Operation::CreatePushConfig | Operation::GetPushConfig => read_params(json).map(Self::PushConfig),
+            Operation::ListPushConfigs => read_params(json).map(|list: Configs<_>| Self::PushConfigs(list.configs)),
+            Operation::DeletePushConfig => Ok(Self::Nothing),
+            Operation::GetExtendedCard => AgentCard::from_json(json).map(Box::new).map(Self::Card),
+        }
+    }
+}
+
+impl Task {
+    /// Follows an update from a stream. Unlike a [`Fold`](crate::Fold) it refuses nothing, since the agent has the last word.
+    pub fn follow(&mut self, update: &StreamResponse) {
+        match update {
+            StreamResponse::Task(task) => self.clone_from(task),
+            StreamResponse::Message(_) => {}
+            StreamResponse::StatusUpdate(update) => {
+                self.adopt_ids(&update.task_id, &update.context_id);
+                self.status.clone_from(&update.status);
+                self.history.extend(
+                    self.status.message.as_deref().filter(|_| self.status.state != TaskState::Working).cloned(),
+                );
+                self.status.message.take_if(|message| message.role == Role::User);
+            }
+            StreamResponse::ArtifactUpdate(update) => {
+                self.adopt_ids(&update.task_id, &update.context_id);
+                match self.artifacts.iter_mut().rfind(|held| held.artifact_id == update.artifact.artifact_id) {
+                    Some(held) if update.append => held.parts.extend_from_slice(&update.artifact.parts),
+                    Some(held) => held.clone_from(&update.artifact),
+                    None => self.artifacts.push(update.artifact.clone().into_owned()),
+                }
+            }
+        }
+    }
+
+    /// Some agents open a stream with an update, and never send the task.
+    fn adopt_ids(&mut self, id: &str, context_id: &str) {
+        if self.id.is_empty() {
+            (self.id, self.context_id) = (id.into(), context_id.into());
+        }
+    }
+}

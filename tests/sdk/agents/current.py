@@ -1,0 +1,42 @@
+"""An agent on the official Python SDK. Usage: current.py PORT streaming|plain"""
+
+import sys
+
+import uvicorn
+from a2a import types
+from a2a.helpers import new_task_from_user_message
+from a2a.server import routes
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from starlette.applications import Starlette
+
+
+class Agent(AgentExecutor):
+    async def execute(self, context, queue):
+        if not context.current_task:
+            await queue.enqueue_event(new_task_from_user_message(context.message))
+        updater, text = TaskUpdater(queue, context.task_id, context.context_id), context.get_user_input()
+        if text == "ask":
+            return await updater.requires_input(updater.new_agent_message([types.Part(text="Size?")]))
+        await updater.add_artifact([types.Part(text=text)], "a")
+        await updater.add_artifact([types.Part(text=", twice")], "a", append=True)
+        await updater.complete()
+
+    async def cancel(self, context, queue):
+        await TaskUpdater(queue, context.task_id, context.context_id).cancel()
+
+
+port, mode = sys.argv[1:]
+interfaces = [
+    {"url": f"http://127.0.0.1:{port}{path}", "protocol_binding": binding, "protocol_version": "1.0"}
+    for binding, path in (("JSONRPC", "/rpc"), ("HTTP+JSON", "/rest"))
+]
+card = types.AgentCard(name="python", supported_interfaces=interfaces, capabilities={"streaming": mode == "streaming"})
+handler = DefaultRequestHandler(agent_executor=Agent(), task_store=InMemoryTaskStore(), agent_card=card)
+all_routes = [
+    *routes.create_agent_card_routes(card),
+    *routes.create_jsonrpc_routes(handler, "/rpc"),
+    *routes.create_rest_routes(handler, path_prefix="/rest"),
+]
+uvicorn.run(Starlette(routes=all_routes), host="127.0.0.1", port=int(port), log_level="critical")
