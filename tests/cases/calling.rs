@@ -15,7 +15,7 @@ use rustix::{
 use serde_json::{Value, json};
 
 /// The exit code, standard output and standard error.
-fn run(place: &Place, arguments: &[&str], input: &[u8]) -> (i32, Vec<u8>, String) {
+pub(crate) fn run(place: &Place, arguments: &[&str], input: &[u8]) -> (i32, Vec<u8>, String) {
     let mut command = place.command("fondaco");
     let mut child =
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -79,6 +79,7 @@ fn exit_codes_tell_how_it_ended_and_only_output_goes_to_standard_output() {
     assert!(code == 6 && note.starts_with("Size?\n"));
     let listed = String::from_utf8(run(&place, &["task", "list", url, "--state", "input-required"], b"").1).unwrap();
     assert!(listed.starts_with(id) && listed.ends_with("say old; ask Size?\n") && listed.lines().count() == 1);
+    assert_eq!(run(&place, &["task", "watch", url, id], b""), (6, b"old".into(), "Size?\n".into()));
     assert_eq!(run(&place, &["call", url, "say new; ask More?", "--task", id], b"").1, b"new");
     assert_eq!(run(&place, &["task", "cancel", url, id], b""), (0, b"canceled\n".into(), String::new()));
     for verb in ["get", "watch"] {

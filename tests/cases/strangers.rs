@@ -2,7 +2,10 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -16,10 +19,11 @@ use fondaco::{
     client::{Client, Error, message},
     protocol::{AgentCard, ErrorKind},
 };
+use fondaco_tests::Place;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::client::drain;
+use crate::{calling::run, client::drain};
 
 /// The path and the `Authorization` of each request.
 type Seen = Arc<Mutex<Vec<(String, Option<String>)>>>;
@@ -233,4 +237,78 @@ async fn a_refusal_keeps_its_code_status_and_headers_wherever_it_comes() {
         assert_eq!((it.status, it.headers[header].as_bytes(), it.message.as_str()), (code, &b"0"[..], "Not now"));
         assert_eq!(seen.lock().unwrap().len(), 2, "the card, and one try");
     }
+}
+
+/// An agent whose calls get these streams in turn, and then the last again.
+async fn streaming(streams: Vec<Vec<Value>>) -> String {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let answer = move || {
+        let results = streams[calls.fetch_add(1, SeqCst).min(streams.len() - 1)].clone();
+        events(stream::iter(results).map(|it| format!("data: {}\n\n", result(it)).into_bytes()))
+    };
+    agent(answer).await.0
+}
+
+fn snapshot(state: &str, parts: Value) -> Value {
+    let status = json!({"state": format!("TASK_STATE_{state}")});
+    json!({"task": {"id": "t", "status": status, "artifacts": [{"artifactId": "a", "parts": parts}]}})
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_command_line_shows_and_saves_what_an_artifact_came_to() {
+    let file = |base64: &str| json!({"raw": base64, "filename": "x"});
+    let (aaa, bbb) = (file("YWFh"), file("YmJi"));
+    let chunk =
+        json!({"artifactUpdate": {"taskId": "t", "append": true, "artifact": {"artifactId": "a", "parts": [bbb]}}});
+    let (begun, ended) = (|parts| snapshot("WORKING", parts), |parts| snapshot("COMPLETED", parts));
+    for (stream, piped, saved) in [
+        (vec![begun(json!([aaa])), ended(json!([file("YWFhYmJi")]))], (0, "aaabbb"), &["aaabbb"][..]),
+        (vec![begun(json!([aaa])), chunk, ended(json!([aaa, bbb, aaa]))], (0, "aaabbbaaa"), &["aaabbbaaa"]),
+        (vec![ended(json!([aaa, bbb]))], (0, "aaabbb"), &["aaa", "bbb"]),
+        (vec![begun(json!([aaa])), ended(json!([bbb]))], (8, "aaabbb"), &["bbb"]),
+        (vec![begun(json!([{"data": 1}])), ended(json!([{"data": 12}]))], (8, "1\n12\n"), &[]),
+        (vec![begun(json!([{"text": "é"}])), ended(json!([{"text": "éa"}]))], (0, "éa"), &[]),
+    ] {
+        let (place, url) = (Place::sqlite(), streaming(vec![stream]).await);
+        let ran = tokio::task::block_in_place(|| run(&place, &["call", &url, "x"], b""));
+        assert_eq!((ran.0, str::from_utf8(&ran.1).unwrap()), piped);
+        tokio::task::block_in_place(|| run(&place, &["call", &url, "x", "--save", "out"], b""));
+        let files = ["out/x", "out/2-x"].into_iter().filter_map(|name| std::fs::read_to_string(place.path(name)).ok());
+        assert_eq!(files.collect::<Vec<_>>(), saved);
+    }
+    let url = agent(|| (status(500), "<html>").into_response()).await.0;
+    assert_eq!(tokio::task::block_in_place(|| run(&Place::sqlite(), &["call", &url, "x"], b"")).0, 5);
+}
+
+#[tokio::test]
+async fn a_stream_outlasts_more_cuts_than_there_are_retries() {
+    let mut streams = vec![vec![snapshot("WORKING", json!([]))]; 3];
+    streams.push(vec![snapshot("COMPLETED", json!([{"text": "done"}]))]);
+    let agent = Client::builder().retries(1).build().discover(&streaming(streams).await).await.unwrap();
+    let mut stream = agent.stream(message("x")).await.unwrap();
+    assert_eq!((drain(&mut stream).await.unwrap().len(), stream.task().text().as_str()), (4, "done"));
+}
+
+#[tokio::test]
+async fn an_agent_that_does_not_stream_is_polled_until_its_next_question() {
+    let bodies = Arc::new(Mutex::new(Vec::new()));
+    let seen = bodies.clone();
+    let rpc = async move |body: String| {
+        let mut seen = seen.lock().unwrap();
+        let question = json!({"messageId": format!("q{}", seen.len()), "role": "ROLE_AGENT", "parts": [{"text": "?"}]});
+        let task = json!({"id": "t", "status": {"state": "TASK_STATE_INPUT_REQUIRED", "message": question}});
+        seen.push(body);
+        result(if seen.len() == 1 { json!({"task": task}) } else { task })
+    };
+    let card = json!({"name": "a", "supportedInterfaces": [{"url": "/", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}]});
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(listener, Router::new().fallback(axum::routing::post(rpc).get(card.to_string()))).into_future(),
+    );
+
+    let agent = Client::builder().timeout(Duration::from_secs(20)).build().discover(&url).await.unwrap();
+    assert_eq!(drain(&mut agent.stream(message("x")).await.unwrap()).await.unwrap().len(), 1);
+    assert!(bodies.lock().unwrap()[0].contains(r#""returnImmediately":true"#));
+    assert_eq!(drain(&mut agent.subscribe("t").await.unwrap()).await.unwrap().len(), 2);
 }

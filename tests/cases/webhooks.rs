@@ -192,3 +192,17 @@ async fn push_notifications_can_be_turned_off() {
     );
     assert_eq!(client.call("ListTaskPushNotificationConfigs", json!({"taskId": "x"})).await.unwrap_err().code, -32003);
 }
+
+#[tokio::test]
+async fn a_webhook_that_was_given_up_on_gets_all_its_tries_for_later_events() {
+    let (place, settings) = (Place::sqlite(), json!({"allow": "127.0.0.1"}));
+    let (server, receiver) = (place.spawn(&settings), Receiver::start(|_| 500, "").await);
+    let task = send_with(&server.client, message("ask Size?"), json!({"url": receiver.url})).await.unwrap();
+    drop(server);
+    let nearly_a_day_later = "UPDATE webhooks SET failures = 34, due = 0";
+    rusqlite::Connection::open(&place.store).unwrap().execute(nearly_a_day_later, []).unwrap();
+    let server = place.spawn(&settings);
+    eventually("the last try", async || server.log().contains("failures=35").then_some(())).await;
+    server.client.call("CancelTask", json!({"id": task["id"]})).await.unwrap();
+    eventually("a second try", async || server.log().contains("failures=2").then_some(())).await;
+}

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Error, RemoteAgent, Sent,
     agent::{is_at_rest, within},
-    wire::Events,
+    wire::{Event, Events},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -39,10 +39,11 @@ impl EventStream {
         Self { agent, events, ready, task, last_id, is_pause_old, is_over, bytes, cuts_in_a_row, deadline }
     }
 
-    pub(crate) async fn of_message(agent: RemoteAgent, request: SendMessageRequest) -> Result<Self, Error> {
+    pub(crate) async fn of_message(agent: RemoteAgent, mut request: SendMessageRequest) -> Result<Self, Error> {
         let mut stream = Self::new(agent, request.message.task_id.is_some());
         if !stream.agent.card().streams() {
-            stream.is_pause_old = false;
+            // A new task's id is wanted at once. An answer waits, since a quick result could still show the old pause.
+            request.configuration.return_immediately = !std::mem::take(&mut stream.is_pause_old);
             stream.ready = Some(match stream.agent.send(request).await? {
                 Sent::Task(task) => StreamResponse::Task(Cow::Owned(task)),
                 Sent::Message(message) => StreamResponse::Message(Cow::Owned(message)),
@@ -76,8 +77,10 @@ impl EventStream {
             return Err(timed_out);
         }
         let update = timeout_at(self.deadline, self.receive()).await.unwrap_or(Err(timed_out))?;
+        let held = &self.task.status;
+        self.is_pause_old &= matches!(&update, StreamResponse::Task(task)
+            if task.status.state.is_paused() && (!held.state.is_paused() || task.status == *held));
         self.task.follow(&update);
-        self.is_pause_old &= matches!(update, StreamResponse::Task(_)) && self.task.status.state.is_paused();
         let is_reply = matches!(update, StreamResponse::Message(_)) && self.task.id.is_empty();
         self.is_over = is_reply
             || (is_at_rest(&self.task) && !self.is_pause_old && !matches!(update, StreamResponse::ArtifactUpdate(_)));
@@ -98,13 +101,8 @@ impl EventStream {
             };
             let cut = match events.next(Some(settings.silence)).await {
                 Ok(Some(event)) => {
-                    self.bytes =
-                        event.bytes + if matches!(event.update, StreamResponse::Task(_)) { 0 } else { self.bytes };
-                    if self.bytes > settings.most_bytes {
-                        return Err(Error::BadAnswer(format!("it is larger than {} bytes", settings.most_bytes)));
-                    }
-                    (self.last_id, self.cuts_in_a_row) = (event.id, 0);
-                    return Ok(event.update);
+                    self.cuts_in_a_row = 0;
+                    return self.admit(event);
                 }
                 Ok(None) => Error::Lost("the stream ended before the task did".into()),
                 // An agent may be silent for as long as it likes, but so is a connection that is gone.
@@ -122,13 +120,25 @@ impl EventStream {
                 self.events = None;
                 continue;
             }
-            if self.cuts_in_a_row >= settings.retries || self.task.id.is_empty() {
+            // A proxy may cut a quiet stream any number of times. It is a failure to reopen that ends it.
+            if settings.retries == 0 || self.task.id.is_empty() {
                 return Err(cut);
             }
             sleep(cut.pause(self.cuts_in_a_row)).await;
             self.cuts_in_a_row += 1;
             self.reopen().await?;
         }
+    }
+
+    /// Counts an event against the limit on a task's size.
+    fn admit(&mut self, event: Event) -> Result<StreamResponse<'static>, Error> {
+        let most = self.agent.client.shared.settings.most_bytes;
+        self.bytes = event.bytes + if matches!(event.update, StreamResponse::Task(_)) { 0 } else { self.bytes };
+        if self.bytes > most {
+            return Err(Error::BadAnswer(format!("it is larger than {most} bytes")));
+        }
+        self.last_id = event.id;
+        Ok(event.update)
     }
 
     /// Opens a stream and waits for its first event, so that an error counts the same inside it as before it.
@@ -143,7 +153,7 @@ impl EventStream {
             .await?;
         let is_known = first.id.is_some() && first.id == self.last_id;
         if !is_known {
-            (self.ready, self.last_id, self.bytes) = (Some(first.update), first.id, first.bytes);
+            self.ready = Some(self.admit(first)?);
         }
         self.events = Some(events);
         Ok(())

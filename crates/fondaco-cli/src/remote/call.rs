@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fondaco::{
-    Json, Message, Part, Task, TaskState,
+    Content, Json, Message, Part, Task, TaskState,
     client::{self, EventStream, RemoteAgent},
     protocol::StreamResponse,
 };
@@ -136,12 +136,21 @@ pub(super) fn conclude(task: &Task, screen: &mut Screen) -> Result<Exit> {
     let words = message.map(Message::text).unwrap_or_default();
     match (state, message) {
         // Some agents give their whole answer as the last status.
-        (TaskState::Completed, Some(message)) if task.artifacts.is_empty() => screen.message(message)?,
+        (TaskState::Completed, Some(message)) if !screen.has_output => screen.message(message)?,
         (TaskState::Completed | TaskState::Unspecified, _) => {}
-        _ if state.is_paused() && !words.is_empty() => screen.note(&words)?,
+        (_, Some(question)) if state.is_paused() => {
+            let others = question.parts.iter().filter(|part| !matches!(part.content, Content::Text(_)));
+            screen.parts("question", &others.cloned().collect::<Vec<_>>())?;
+            screen.note(&words)?;
+        }
         _ => screen.note(format!("The task is {}. {words}", state.short_name()).trim_end())?,
     }
     screen.finish()?;
+    screen.has_output = false;
+    if screen.is_stale && state == TaskState::Completed {
+        screen.note(&format!("Standard output has the old output too. `task get` gives the new alone: {}", task.id))?;
+        return Ok(Exit::Replaced);
+    }
     Ok(Exit::of_state(state))
 }
 

@@ -19,24 +19,31 @@ pub(super) fn attach(path: &Path) -> Result<Part> {
 /// Where an agent's files are saved. Nothing is written outside it, and nothing in it is overwritten.
 pub(super) struct Folder {
     path: PathBuf,
-    /// By artifact and name, so that the chunks of one file make one file.
-    begun: HashMap<(String, String), PathBuf>,
+    /// Each artifact's files, with the names that the agent gave them.
+    saved: HashMap<String, Vec<(String, PathBuf)>>,
 }
 
 impl Folder {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, begun: HashMap::new() }
+        Self { path, saved: HashMap::new() }
     }
 
-    pub(super) fn save(&mut self, artifact: &str, name: Option<&str>, bytes: &[u8]) -> Result<PathBuf> {
-        let key = (artifact.into(), name.unwrap_or_default().into());
-        let (path, mut file) = match self.begun.get(&key) {
-            Some(path) => (path.clone(), File::options().append(true).open(path)?),
-            None => self.create(&plain_name(&key.1)).with_context(|| self.path.display().to_string())?,
-        };
+    /// A chunk is added to the artifact's last file of that name.
+    pub(super) fn save(&mut self, artifact: &str, name: &str, bytes: &[u8], is_chunk: bool) -> Result<PathBuf> {
+        let earlier = self.saved.get(artifact).filter(|_| is_chunk);
+        if let Some((_, path)) = earlier.and_then(|files| files.iter().rfind(|(given, _)| given == name)) {
+            File::options().append(true).open(path)?.write_all(bytes)?;
+            return Ok(path.clone());
+        }
+        let (path, mut file) = self.create(&plain_name(name)).with_context(|| self.path.display().to_string())?;
         file.write_all(bytes)?;
-        self.begun.insert(key, path.clone());
+        self.saved.entry(artifact.into()).or_default().push((name.into(), path.clone()));
         Ok(path)
+    }
+
+    /// Removes the files that we made for an artifact that has been replaced.
+    pub(super) fn discard(&mut self, artifact: &str) -> io::Result<()> {
+        self.saved.remove(artifact).into_iter().flatten().try_for_each(|(_, path)| fs::remove_file(path))
     }
 
     fn create(&self, name: &str) -> io::Result<(PathBuf, File)> {

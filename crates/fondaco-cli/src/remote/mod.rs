@@ -4,6 +4,7 @@ pub(crate) mod call;
 pub(crate) mod card;
 mod files;
 mod screen;
+mod shown;
 pub(crate) mod task;
 
 use std::{
@@ -16,6 +17,7 @@ use anyhow::{Context, Error, Result};
 use fondaco::{
     TaskState,
     client::{self, Binding, Client, RemoteAgent},
+    protocol::ErrorKind,
 };
 
 pub(crate) use self::screen::harmless;
@@ -31,6 +33,7 @@ pub(crate) enum Exit {
     Unreachable = 5,
     Paused = 6,
     Canceled = 7,
+    Replaced = 8,
     Interrupted = 130,
 }
 
@@ -47,7 +50,10 @@ impl Exit {
 
     pub(crate) fn of_error(error: &Error) -> Self {
         match error.downcast_ref() {
-            Some(client::Error::Refused(refusal)) if !matches!(refusal.status, 502..=504) => Self::Refused,
+            Some(client::Error::Refused(refusal)) => match (refusal.kind, refusal.status) {
+                (Some(ErrorKind::Unavailable), _) | (_, 502..=504) | (None, 500..) => Self::Unreachable,
+                _ => Self::Refused,
+            },
             Some(client::Error::Unusable(_)) | None => Self::Error,
             Some(_) => Self::Unreachable,
         }

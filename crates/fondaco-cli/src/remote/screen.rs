@@ -11,7 +11,7 @@ use anyhow::Result;
 use fondaco::{Artifact, Content, Message, Part, Task, protocol::StreamResponse};
 use serde::Serialize;
 
-use super::files::Folder;
+use super::{files::Folder, shown::Shown};
 
 /// `text` with its control characters spelled out, but for line breaks and tabs.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
@@ -39,8 +39,11 @@ pub(super) fn say_json(value: &impl Serialize) -> Result<()> {
 pub(super) struct Screen {
     json: bool,
     folder: Option<Folder>,
-    /// The parts of each artifact that have been shown, as its text so far and the number of others.
-    shown: HashMap<String, (String, usize)>,
+    shown: HashMap<String, Shown>,
+    /// Whether any output has come in this turn.
+    pub(super) has_output: bool,
+    /// Whether a pipe has been given output that the agent then replaced.
+    pub(super) is_stale: bool,
     is_terminal: bool,
     is_mid_line: bool,
     has_progress: bool,
@@ -49,7 +52,8 @@ pub(super) struct Screen {
 impl Screen {
     pub(super) fn new(json: bool, folder: Option<PathBuf>) -> Self {
         let (folder, is_terminal) = (folder.map(Folder::new), io::stdout().is_terminal());
-        Self { json, folder, shown: HashMap::new(), is_terminal, is_mid_line: false, has_progress: false }
+        let (shown, has_output, is_stale, is_mid_line, has_progress) = Default::default();
+        Self { json, folder, shown, has_output, is_stale, is_terminal, is_mid_line, has_progress }
     }
 
     pub(super) fn update(&mut self, update: &StreamResponse) -> Result<()> {
@@ -60,6 +64,7 @@ impl Screen {
             StreamResponse::Task(task) => self.artifacts(task),
             StreamResponse::Message(message) => self.message(message),
             StreamResponse::ArtifactUpdate(update) if update.append => {
+                self.shown.entry(update.artifact.artifact_id.clone()).or_default().is_chunked = true;
                 self.parts(&update.artifact.artifact_id, &update.artifact.parts)
             }
             StreamResponse::ArtifactUpdate(update) => self.whole(&update.artifact),
@@ -78,62 +83,54 @@ impl Screen {
     /// Counts a task's artifacts as shown.
     pub(super) fn pass_over(&mut self, task: &Task) {
         for artifact in &task.artifacts {
-            let others = artifact.parts.iter().filter(|part| !matches!(part.content, Content::Text(_))).count();
-            self.shown.insert(artifact.artifact_id.clone(), (text_of(&artifact.parts), others));
+            let shown = self.shown.entry(artifact.artifact_id.clone()).or_default();
+            artifact.parts.iter().for_each(|part| shown.add(part));
         }
     }
 
     /// Shows what is new in an artifact that has come whole, as it does after a lost connection.
     fn whole(&mut self, artifact: &Artifact) -> Result<()> {
-        let (text, mut others) = self.shown.get(&artifact.artifact_id).cloned().unwrap_or_default();
-        // A file that starts with what was streamed as text is the same output, found to be binary.
-        if let [Part { content: Content::Raw(bytes), .. }] = &artifact.parts[..]
-            && let Some(rest) = bytes.strip_prefix(text.as_bytes()).filter(|_| others == 0 && self.takes_bytes())
-        {
-            self.shown.insert(artifact.artifact_id.clone(), (String::new(), 1));
+        let (key, parts) = (&artifact.artifact_id, &artifact.parts);
+        let mut shown = self.shown.remove(key).unwrap_or_default();
+        if let Some(rest) = shown.rest_of_file(parts) {
+            if self.is_terminal || self.json || self.folder.is_some() {
+                return self.parts(key, parts);
+            }
+            let shown = self.shown.entry(key.clone()).or_default();
+            shown.add(&parts[0]);
+            (shown.is_printed, self.has_output) = (true, true);
             return Ok(self.write(rest)?);
         }
-        let mut unseen = text.len();
-        if !text_of(&artifact.parts).starts_with(&text) {
-            self.note("The agent has replaced its output.")?;
-            self.shown.remove(&artifact.artifact_id);
-            (unseen, others) = (0, 0);
+        if let Some(rest) = shown.rest_of(parts) {
+            self.shown.insert(key.clone(), shown);
+            return self.parts(key, &rest);
         }
-        let new = artifact.parts.iter().filter_map(|part| match &part.content {
-            Content::Text(text) => {
-                let skipped = unseen.min(text.len());
-                unseen -= skipped;
-                Some(Part::text(&text[skipped..]))
-            }
-            _ => others.checked_sub(1).map(|left| others = left).is_none().then(|| part.clone()),
-        });
-        self.parts(&artifact.artifact_id, &new.collect::<Vec<_>>())
+        self.note("The agent has replaced its output.")?;
+        self.is_stale |= shown.is_printed && !self.is_terminal;
+        self.folder.as_mut().map(|folder| folder.discard(key)).transpose()?;
+        self.parts(key, parts)
     }
 
-    fn takes_bytes(&self) -> bool {
-        !self.is_terminal && !self.json && self.folder.is_none()
-    }
-
-    fn parts(&mut self, key: &str, parts: &[Part]) -> Result<()> {
+    pub(super) fn parts(&mut self, key: &str, parts: &[Part]) -> Result<()> {
         for part in parts {
-            let (text, others) = self.shown.entry(key.into()).or_default();
-            match &part.content {
-                Content::Text(chunk) => text.push_str(chunk),
-                _ => *others += 1,
+            let shown = self.shown.entry(key.into()).or_default();
+            shown.add(part);
+            self.has_output = true;
+            if let (Content::Raw(bytes), Some(folder)) = (&part.content, &mut self.folder) {
+                let path = folder.save(key, part.filename.as_deref().unwrap_or_default(), bytes, shown.is_chunked)?;
+                self.note(&format!("Saved {}", path.display()))?;
+                continue;
             }
-            match (&part.content, &mut self.folder) {
-                (Content::Raw(bytes), Some(folder)) => {
-                    let path = folder.save(key, part.filename.as_deref(), bytes)?;
-                    self.note(&format!("Saved {}", path.display()))?;
-                }
+            shown.is_printed = !self.json;
+            match &part.content {
                 _ if self.json => {}
-                (Content::Raw(bytes), _) if !self.is_terminal => self.write(bytes)?,
-                (Content::Raw(bytes), _) => {
+                Content::Raw(bytes) if !self.is_terminal => self.write(bytes)?,
+                Content::Raw(bytes) => {
                     self.note(&format!("A file of {} bytes came. Keep it with --save FOLDER.", bytes.len()))?
                 }
-                (Content::Text(text), _) => self.write_text(text)?,
-                (Content::Url(line), _) => self.write_text(&format!("{line}\n"))?,
-                (Content::Data(data), _) => self.write_text(&format!("{}\n", data.as_str()))?,
+                Content::Text(text) => self.write_text(text)?,
+                Content::Url(line) => self.write_text(&format!("{line}\n"))?,
+                Content::Data(data) => self.write_text(&format!("{}\n", data.as_str()))?,
             }
         }
         Ok(())
@@ -182,11 +179,4 @@ impl Drop for Screen {
     fn drop(&mut self) {
         let _ = self.finish();
     }
-}
-
-fn text_of(parts: &[Part]) -> String {
-    parts
-        .iter()
-        .filter_map(|part| if let Content::Text(text) = &part.content { Some(text.as_str()) } else { None })
-        .collect()
 }

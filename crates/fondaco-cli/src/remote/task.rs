@@ -66,7 +66,12 @@ pub(crate) async fn run(action: Action) -> Result<Exit> {
         }
         Action::Watch(One { target, id, save }) => {
             let mut stream = target.discover().await?.subscribe(&id).await?;
-            follow(&mut stream, &mut Screen::new(target.json, save), &mut None).await
+            let mut screen = Screen::new(target.json, save);
+            stream.next().await?.map(|first| screen.update(&first)).transpose()?;
+            if stream.task().status.state.is_paused() {
+                return conclude(stream.task(), &mut screen);
+            }
+            follow(&mut stream, &mut screen, &mut None).await
         }
         Action::Cancel(One { target, id, .. }) => {
             let task = target.discover().await?.cancel(&id).await?;

@@ -194,9 +194,8 @@ fn part(index: usize, given: pb::Part) -> Result<Part, Error> {
 }
 
 fn list(given: pb::ListTasksRequest) -> Result<(String, Call), Error> {
-    let mut request = ListTasksRequest::default();
-    request.status =
-        *TaskState::ALL.get(given.status as usize).ok_or_else(|| Error::invalid("status", "is no state"))?;
+    let status = *TaskState::ALL.get(given.status as usize).ok_or_else(|| Error::invalid("status", "is no state"))?;
+    let mut request = ListTasksRequest { status, ..Default::default() };
     (request.context_id, request.page_token) = (non_empty(given.context_id), non_empty(given.page_token));
     (request.page_size, request.history_length) = (given.page_size, given.history_length);
     request.include_artifacts = given.include_artifacts.unwrap_or_default();

@@ -147,6 +147,8 @@ impl Courier {
         self.webhook.failures += 1;
         let Webhook { task, failures, .. } = self.webhook;
         tracing::warn!(?task, failures, "a webhook was not reached: {:?}", format!("{cause:?}"));
+        // Later events get as many tries again.
+        self.webhook.failures %= MOST_FAILURES;
         match failures < MOST_FAILURES {
             true => Next::RetryAt(Micros(Micros::now().0 + (1_000_000_i64 << (failures - 1)).min(3_600_000_000))),
             false => Next::GiveUp,
