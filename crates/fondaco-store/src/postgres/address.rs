@@ -43,8 +43,9 @@ impl FromStr for Address {
             StoreError::Location(form.into())
         };
         let mut config: Config = format!("{start}?{}", passed_on.join("&")).parse().map_err(malformed)?;
-        if start.matches('@').count() > 1 {
-            return Err(StoreError::Location("write an @ in the password as %40".into()));
+        // Either way, a piece of the password could be taken for a host or an option.
+        if start.matches('@').count() > 1 || query.contains('@') {
+            return Err(StoreError::Location("in a password or an option, write @ as %40 and ? as %3F".into()));
         }
         let is_local =
             config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
