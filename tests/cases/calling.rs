@@ -6,7 +6,7 @@ use std::{
     process::{Child, Stdio},
 };
 
-use fondaco::{Agent, Part, Skill, Turn, testing::TestServer};
+use fondaco::{Agent, Message, Part, Reply, Skill, Stop, Turn, testing::TestServer};
 use fondaco_tests::*;
 use rustix::{
     process::{Pid, Signal, kill_process},
@@ -163,4 +163,39 @@ async fn a_terminal_gets_progress_a_prompt_and_no_escapes_and_ctrl_c_cancels() {
             .fold(terminal.shown, |shown, ours| shown.replace(ours, ""))
             .contains('\x1b')
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_question_and_a_later_answer_are_shown_whole_when_they_are_messages() {
+    let place = Place::sqlite();
+    let chat = async |turn: Turn| match turn.number() {
+        1 => {
+            turn.write("draft").await?;
+            Err(Stop::ask(Message::agent(vec!["Which?".into(), Part::data(json!(["a", "b"]))])))
+        }
+        _ => Ok(Reply::new("Done.")),
+    };
+    let server = TestServer::start(Agent::new("a").skill(Skill::new("s", chat))).await;
+    let call = |more: &[&str]| {
+        tokio::task::block_in_place(|| run(&place, &[&["call", &server.url(), "x"], more].concat(), b""))
+    };
+    let (code, output, note) = call(&[]);
+    assert!(
+        code == 6 && note.contains("Which?") && (String::from_utf8(output).unwrap() + &note).contains(r#"["a","b"]"#)
+    );
+    assert_eq!(call(&["--task", note.split_whitespace().next_back().unwrap()]), (0, b"Done.".into(), String::new()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_server_counts_as_unreachable_on_every_binding() {
+    let place = Place::sqlite();
+    let (server, client) = place.serve(|server| server.limits(|limits| limits.running_tasks = 1)).await;
+    client.start(message("wait")).await;
+    let call = |binding| run(&place, &["call", &server.url(), "say a", "--binding", binding], b"");
+    std::thread::scope(|scope| {
+        for running in ["jsonrpc", "rest", "grpc"].map(|binding| scope.spawn(move || call(binding))) {
+            let (code, _, note) = running.join().unwrap();
+            assert!(code == 5 && note.contains("too many tasks"), "{note}");
+        }
+    });
 }

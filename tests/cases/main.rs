@@ -32,6 +32,7 @@ mod examples;
 mod fronting;
 mod listing;
 mod outages;
+mod outbound;
 mod postgres_database;
 mod replicas;
 mod sqlite_file;

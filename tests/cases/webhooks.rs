@@ -206,3 +206,18 @@ async fn a_webhook_that_was_given_up_on_gets_all_its_tries_for_later_events() {
     server.client.call("CancelTask", json!({"id": task["id"]})).await.unwrap();
     eventually("a second try", async || server.log().contains("failures=2").then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_host_that_hangs_holds_up_only_its_own_webhooks() {
+    let place = Place::sqlite();
+    let allow = |server| allowing(server).allow_private_destination("localhost".parse().unwrap());
+    let (_server, client) = place.serve(allow).await;
+    let (hanging, sound) = (Receiver::start(|_| 0, "").await, Receiver::start(|_| 200, "").await);
+    for _ in 0..100 {
+        send_with(&client, message("say a"), json!({"url": hanging.url})).await.unwrap();
+    }
+    eventually("the host's places to be taken", async || (hanging.posts().len() >= 64).then_some(())).await;
+    send_with(&client, message("say b"), json!({"url": sound.url.replace("127.0.0.1", "localhost")})).await.unwrap();
+    sound.events_until("COMPLETED").await;
+    assert_eq!(hanging.posts().len(), 64);
+}

@@ -43,7 +43,7 @@ def agent(name, mode):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_send_stream_second_turn_and_cancel(name, mode):
     with agent(name, mode) as url:
-        for binding in ("jsonrpc", "rest"):
+        for binding in ("jsonrpc", "rest", "grpc") if name == "python" else ("jsonrpc", "rest"):
             target = [url, "--binding", binding]
             assert fondaco("call", *target, "héllo") == (0, "héllo, twice", "")
             updates = [json.loads(line) for line in fondaco("call", *target, "x", "--json")[1].splitlines()]

@@ -1,17 +1,10 @@
 //! Settings, credentials, and the rules on where they may go.
 
-use std::{
-    net::IpAddr,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use fondaco_protocol::{SendMessageRequest, Version};
-use reqwest::{
-    Certificate,
-    header::{HeaderMap, HeaderName, HeaderValue},
-    redirect::Policy,
-};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use url::{Host, Url};
 
 use crate::{Binding, Destination, Error, Outbound, Sent, discovery::Cards};
@@ -26,9 +19,8 @@ pub struct Client {
 pub(crate) struct Shared {
     pub(crate) settings: ClientBuilder,
     pub(crate) cards: Cards,
-    outbound: Outbound,
-    /// By whether it is guarded, and whether it is for gRPC. Each is made when it is first needed.
-    pools: [[OnceLock<Result<reqwest::Client, String>>; 2]; 2],
+    guarded: Arc<Outbound>,
+    unguarded: Arc<Outbound>,
 }
 
 /// The settings of a [`Client`].
@@ -43,7 +35,7 @@ pub struct ClientBuilder {
     pub(crate) retries: u32,
     credential_origins: Vec<String>,
     destinations: Vec<Destination>,
-    authorities: Vec<Certificate>,
+    authorities: Vec<CertificateDer<'static>>,
 }
 
 impl ClientBuilder {
@@ -91,15 +83,17 @@ impl ClientBuilder {
 
     /// Trusts the authorities in this PEM text, beside the system's.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, Error> {
-        let found = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
+        let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        let found = found.ok().filter(|found| !found.is_empty());
         self.authorities.extend(found.ok_or(Error::Unusable("there is no certificate in the PEM text".into()))?);
         Ok(self)
     }
 
     /// The client.
     pub fn build(self) -> Client {
-        let outbound = Outbound::new(self.destinations.clone());
-        let shared = Shared { settings: self, cards: Cards::new(), outbound, pools: Default::default() };
+        let [guarded, unguarded] = [Outbound::guarded(self.destinations.clone()), Outbound::unguarded()]
+            .map(|outbound| Arc::new(outbound.trusting(self.authorities.clone())));
+        let shared = Shared { settings: self, cards: Cards::new(), guarded, unguarded };
         Client { shared: Arc::new(shared), headers: HeaderMap::new() }
     }
 }
@@ -114,7 +108,7 @@ impl Default for Client {
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) url: Url,
-    pub(crate) http: reqwest::Client,
+    pub(crate) outbound: Arc<Outbound>,
     pub(crate) is_trusted: bool,
 }
 
@@ -161,29 +155,15 @@ impl Client {
     }
 
     /// How to reach `url`, which an answer from `home`, the URL that our user gave, has led to.
-    pub(crate) fn route(&self, home: &Url, url: Url, is_grpc: bool) -> Result<Route, Error> {
-        let Shared { settings, outbound, pools, .. } = &*self.shared;
+    pub(crate) fn route(&self, home: &Url, url: Url) -> Result<Route, Error> {
+        let Shared { settings, guarded, unguarded, .. } = &*self.shared;
         // Our user chose that machine. Any other is a stranger's choice.
         let is_guarded = url.host() != home.host() && !(is_loopback(home) && is_loopback(&url));
-        if is_guarded || !matches!(url.scheme(), "http" | "https") {
-            outbound
-                .check(url.as_str())
-                .map_err(|fault| Error::Unusable(format!("the agent leads to {url}: {fault}")))?;
-        }
-        let http = pools[usize::from(is_guarded)][usize::from(is_grpc)].get_or_init(|| {
-            let builder = if is_guarded {
-                outbound.builder()
-            } else {
-                reqwest::Client::builder().redirect(Policy::none()).no_proxy()
-            };
-            let builder = if is_grpc { builder.http2_prior_knowledge() } else { builder };
-            // Shorter than servers keep an idle connection, so that none is closed under a request.
-            let builder = builder.connect_timeout(Duration::from_secs(10)).pool_idle_timeout(Duration::from_secs(4));
-            builder.tls_certs_merge(settings.authorities.clone()).build().map_err(|error| format!("{error:?}"))
-        });
+        let outbound = if is_guarded { guarded } else { unguarded }.clone();
+        outbound.check(url.as_str()).map_err(|fault| Error::Unusable(format!("the agent leads to {url}: {fault}")))?;
         let origin = url.origin();
         let is_trusted = origin == home.origin() || settings.credential_origins.contains(&origin.ascii_serialization());
-        Ok(Route { http: http.clone().map_err(Error::Unusable)?, url, is_trusted })
+        Ok(Route { outbound, url, is_trusted })
     }
 
     pub(crate) fn headers_for(&self, route: &Route) -> HeaderMap {

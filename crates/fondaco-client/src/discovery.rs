@@ -5,12 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use fondaco_protocol::AgentCard;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use quick_cache::sync::Cache;
-use reqwest::{
-    StatusCode,
-    header::{self, HeaderMap, HeaderValue},
-};
 use url::Url;
 
 use crate::{Client, Error, RemoteAgent, agent::within, wire};
@@ -81,23 +79,25 @@ impl Client {
 
     async fn fetch(&self, home: &Url, mut url: Url, stale: Option<&Found>) -> Result<Found, Error> {
         for _ in 0..=MOST_REDIRECTS {
-            let route = self.route(home, url.clone(), false)?;
+            let route = self.route(home, url.clone())?;
             let known = stale.filter(|stale| stale.url == url);
             let mut headers = self.headers_for(&route);
             headers.extend(known.and_then(|known| Some((header::IF_NONE_MATCH, known.etag.clone()?))));
-            let mut response = route.http.get(url.clone()).headers(headers).send().await?;
-            let fresh_until = Instant::now() + lifetime(response.headers());
-            let location = response.headers().get(header::LOCATION).and_then(|next| url.join(next.to_str().ok()?).ok());
-            match (response.status(), known, location) {
+            let mut answer = route.outbound.send(Method::GET, &url, &headers, Bytes::new()).await?;
+            let fresh_until = Instant::now() + lifetime(&answer.head.headers);
+            let location =
+                answer.head.headers.get(header::LOCATION).and_then(|next| url.join(next.to_str().ok()?).ok());
+            match (answer.head.status, known, location) {
                 (StatusCode::NOT_MODIFIED, Some(known), _) => return Ok(Found { fresh_until, ..known.clone() }),
                 (status, _, Some(next)) if status.is_redirection() => url = next,
                 (status, ..) => {
-                    let json = wire::read_text(&mut response, CARD_BYTES).await?;
+                    let body = answer.rest(CARD_BYTES).await?;
+                    let json = wire::text_of(&answer.head, &body)?;
                     if !status.is_success() {
-                        return Err(wire::refusal(&response, &json));
+                        return Err(wire::refusal(&answer.head, json));
                     }
                     let (card, etag) =
-                        (Arc::new(AgentCard::from_json(&json)?), response.headers().get(header::ETAG).cloned());
+                        (Arc::new(AgentCard::from_json(json)?), answer.head.headers.get(header::ETAG).cloned());
                     return Ok(Found { card, json: json.into(), url, etag, fresh_until });
                 }
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fondaco_protocol::ErrorKind;
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use http::header::{HeaderMap, RETRY_AFTER};
 
 /// Why a call failed. A task that fails is not an error: it comes back with its state.
 #[derive(Debug, thiserror::Error)]
@@ -79,15 +79,6 @@ impl Error {
         let pause =
             asked.unwrap_or(Duration::from_millis(100) * 2_u32.saturating_pow(tries)).min(Duration::from_secs(5));
         pause.mul_f64(rand::random_range(1.0..1.25))
-    }
-}
-
-impl From<reqwest::Error> for Error {
-    fn from(error: reqwest::Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        // The last cause says the most, and unlike the first it has no URL, which can hold a task's id.
-        let cause = causes.skip(1).last().map_or("no cause is known".into(), ToString::to_string);
-        if error.is_connect() { Self::Unreachable(cause) } else { Self::Lost(cause) }
     }
 }
 

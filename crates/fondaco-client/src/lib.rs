@@ -11,13 +11,14 @@ mod agent;
 mod client;
 mod discovery;
 mod error;
-mod outbound;
+pub mod outbound;
 mod stream;
 mod wire;
 
 pub use agent::{RemoteAgent, Sent, message};
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, Refusal};
+pub use http;
 pub use outbound::{Destination, Outbound};
 pub use stream::EventStream;
 pub use wire::Binding;

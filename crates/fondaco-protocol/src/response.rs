@@ -1,6 +1,9 @@
 //! What a client gets back.
 
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use crate::{
     AgentCard, Error, ListTasksResponse, Operation, PushConfig, Role, StreamResponse, Task, TaskState,
@@ -43,6 +46,26 @@ impl Response {
             Operation::ListPushConfigs => read_params(json).map(|list: Configs<_>| Self::PushConfigs(list.configs)),
             Operation::DeletePushConfig => Ok(Self::Nothing),
             Operation::GetExtendedCard => AgentCard::from_json(json).map(Box::new).map(Self::Card),
+        }
+    }
+
+    /// Reads the result of a send or a get together with its JSON-RPC envelope, in one pass over the text.
+    /// `None` for any other answer: open the envelope, and use [`from_json`](Self::from_json).
+    pub fn from_json_rpc(operation: Operation, json: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Envelope<T> {
+            result: T,
+            error: Option<IgnoredAny>,
+        }
+
+        fn result<T: DeserializeOwned>(json: &str) -> Option<T> {
+            serde_json::from_str::<Envelope<T>>(json).ok().filter(|it| it.error.is_none()).map(|it| it.result)
+        }
+
+        match operation {
+            Operation::Send | Operation::Stream | Operation::Subscribe => result(json).map(Self::Update),
+            Operation::Get => result(json).map(Self::Task),
+            _ => None,
         }
     }
 }

@@ -269,7 +269,7 @@ impl Server {
             callers.unwrap_or(Callers::Anonymous),
             limits,
             retention,
-            Outbound::new(allowed_destinations),
+            Outbound::guarded(allowed_destinations),
         ));
         let guard = Guard {
             public_url,

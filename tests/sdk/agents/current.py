@@ -1,14 +1,17 @@
 """An agent on the official Python SDK. Usage: current.py PORT streaming|plain"""
 
+import asyncio
 import sys
 
+import grpc
 import uvicorn
 from a2a import types
 from a2a.helpers import new_task_from_user_message
 from a2a.server import routes
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 
 
@@ -27,16 +30,26 @@ class Agent(AgentExecutor):
         await TaskUpdater(queue, context.task_id, context.context_id).cancel()
 
 
-port, mode = sys.argv[1:]
-interfaces = [
-    {"url": f"http://127.0.0.1:{port}{path}", "protocol_binding": binding, "protocol_version": "1.0"}
-    for binding, path in (("JSONRPC", "/rpc"), ("HTTP+JSON", "/rest"))
-]
-card = types.AgentCard(name="python", supported_interfaces=interfaces, capabilities={"streaming": mode == "streaming"})
-handler = DefaultRequestHandler(agent_executor=Agent(), task_store=InMemoryTaskStore(), agent_card=card)
-all_routes = [
-    *routes.create_agent_card_routes(card),
-    *routes.create_jsonrpc_routes(handler, "/rpc"),
-    *routes.create_rest_routes(handler, path_prefix="/rest"),
-]
-uvicorn.run(Starlette(routes=all_routes), host="127.0.0.1", port=int(port), log_level="critical")
+async def serve(port, mode):
+    grpc_server = grpc.aio.server()
+    grpc_address = f"127.0.0.1:{grpc_server.add_insecure_port('127.0.0.1:0')}"
+    base = f"http://127.0.0.1:{port}"
+    interfaces = [
+        {"url": url, "protocol_binding": binding, "protocol_version": "1.0"}
+        for binding, url in (("JSONRPC", f"{base}/rpc"), ("HTTP+JSON", f"{base}/rest"), ("GRPC", grpc_address))
+    ]
+    capabilities = {"streaming": mode == "streaming"}
+    card = types.AgentCard(name="python", supported_interfaces=interfaces, capabilities=capabilities)
+    handler = DefaultRequestHandler(agent_executor=Agent(), task_store=InMemoryTaskStore(), agent_card=card)
+    add_A2AServiceServicer_to_server(GrpcHandler(handler), grpc_server)
+    await grpc_server.start()
+    all_routes = [
+        *routes.create_agent_card_routes(card),
+        *routes.create_jsonrpc_routes(handler, "/rpc"),
+        *routes.create_rest_routes(handler, path_prefix="/rest"),
+    ]
+    app = Starlette(routes=all_routes)
+    await uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=int(port), log_level="critical")).serve()
+
+
+asyncio.run(serve(*sys.argv[1:]))

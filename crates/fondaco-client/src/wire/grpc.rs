@@ -4,42 +4,44 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use fondaco_protocol::{Call, ErrorKind, Operation, Response, Version, proto};
-use http_body_util::BodyExt;
-use reqwest::{
-    Body, Method, Request,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue, TE},
+use http::{
+    HeaderMap, HeaderValue,
+    header::{CONTENT_TYPE, TE},
 };
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
-use url::Url;
 
 use super::{Event, refusal, unless_silent};
-use crate::{Error, Refusal};
-
-pub(super) fn request(base: &Url, tenant: Option<&str>, call: &Call) -> Request {
-    let mut url = base.clone();
-    url.set_path(&[proto::SERVICE, call.operation().method(Version::Current).unwrap_or_default()].concat());
-    let mut request = Request::new(Method::POST, url);
-    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
-    *request.body_mut() = Some(proto::write::call(tenant.unwrap_or_default(), call).into());
-    request
-}
+use crate::{Error, Refusal, client::Route};
 
 /// The messages of one answer.
 pub(crate) struct Messages {
-    body: Body,
+    body: Incoming,
     unread: BytesMut,
     most: usize,
 }
 
 impl Messages {
-    pub(super) fn new(response: reqwest::Response, most: usize) -> Result<Self, Error> {
-        if !response.status().is_success() {
-            return Err(refusal(&response, ""));
+    pub(super) async fn request(
+        route: &Route,
+        tenant: Option<&str>,
+        call: &Call,
+        mut headers: HeaderMap,
+        most: usize,
+    ) -> Result<Self, Error> {
+        let mut url = route.url.clone();
+        url.set_path(&[proto::SERVICE, call.operation().method(Version::Current).unwrap_or_default()].concat());
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        let body = proto::write::call(tenant.unwrap_or_default(), call).into();
+        let (head, body) = route.outbound.post_http2(&url, headers, body).await?;
+        if !head.status.is_success() {
+            return Err(refusal(&head, ""));
         }
-        check_status(response.headers())?;
-        Ok(Self { body: response.into(), unread: BytesMut::new(), most })
+        check_status(&head.headers)?;
+        Ok(Self { body, unread: BytesMut::new(), most })
     }
 
     pub(super) async fn only(mut self, operation: Operation) -> Result<Response, Error> {
@@ -66,7 +68,7 @@ impl Messages {
                     return Ok(Some(self.unread.split_to(length).freeze()));
                 }
             }
-            let frame = unless_silent(silence, async { self.body.frame().await.transpose() }).await?;
+            let frame = unless_silent(silence, async { Ok(self.body.frame().await.transpose()?) }).await?;
             match frame.ok_or(Error::Lost("the answer ended with no status".into()))?.into_data() {
                 Ok(bytes) => self.unread.extend_from_slice(&bytes),
                 Err(frame) => return check_status(&frame.into_trailers().unwrap_or_default()).map(|()| None),

@@ -1,18 +1,27 @@
 //! JSON-RPC and HTTP+JSON, in both versions.
 
+use std::borrow::Cow;
+
 use fondaco_protocol::{
     Call, ErrorKind, Operation, Response, Version,
     legacy::{Form, Legacy, read_response},
 };
-use reqwest::{
-    Method, Request,
-    header::{ACCEPT, CONTENT_TYPE, HeaderValue},
+use http::{
+    HeaderMap, HeaderValue, Method,
+    header::{ACCEPT, CONTENT_TYPE},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use url::Url;
 
-use crate::{Error, Refusal};
+use crate::{
+    Error, Refusal,
+    client::Route,
+    outbound::{Answer, Head},
+};
+
+static JSON: HeaderValue = HeaderValue::from_static("application/json");
+static EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
 
 #[derive(Clone, Copy)]
 pub(super) struct JsonWire {
@@ -40,21 +49,29 @@ impl JsonWire {
         (self.version == Version::Legacy).then_some(if self.is_rest { Form::Rest } else { Form::JsonRpc })
     }
 
-    pub(super) fn request(self, base: &Url, tenant: Option<&str>, call: &Call) -> Result<Request, Error> {
+    pub(super) async fn request(
+        self,
+        route: &Route,
+        tenant: Option<&str>,
+        call: &Call,
+        mut headers: HeaderMap,
+    ) -> Result<Answer, Error> {
         let operation = call.operation();
-        let method = operation.method(self.version).ok_or(Error::Unusable("A2A 0.3 has no list of tasks".into()))?;
-        let (verb, url) =
-            if self.is_rest { self.rest_target(base, tenant, call) } else { (Method::POST, base.clone()) };
-        let mut request = Request::new(verb, url);
+        let method =
+            operation.method(self.version).ok_or_else(|| Error::Unusable("A2A 0.3 has no list of tasks".into()))?;
+        let (verb, url) = match self.is_rest {
+            true => self.rest_target(&route.url, tenant, call),
+            false => (Method::POST, Cow::Borrowed(&route.url)),
+        };
         let is_streamed = matches!(operation, Operation::Stream | Operation::Subscribe);
-        request.headers_mut().insert(
-            ACCEPT,
-            HeaderValue::from_static(if is_streamed { "text/event-stream" } else { "application/json" }),
-        );
-        if request.method() == Method::POST {
-            let mut body = Vec::with_capacity(1024);
+        headers.insert(ACCEPT, if is_streamed { &EVENT_STREAM } else { &JSON }.clone());
+        let mut body = Vec::new();
+        if verb == Method::POST {
+            body.reserve(1024);
             if !self.is_rest {
-                body.extend([r#"{"jsonrpc":"2.0","id":1,"method":""#, method, r#"","params":"#].concat().as_bytes());
+                for piece in [r#"{"jsonrpc":"2.0","id":1,"method":""#, method, r#"","params":"#] {
+                    body.extend_from_slice(piece.as_bytes());
+                }
             }
             let written = match (self.form(), tenant.filter(|_| !self.is_rest)) {
                 (Some(form), _) => serde_json::to_writer(&mut body, &Legacy(form, call)),
@@ -63,13 +80,12 @@ impl JsonWire {
             };
             written.expect("the model is JSON, and a Vec takes any write");
             body.extend((!self.is_rest).then_some(b'}'));
-            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            *request.body_mut() = Some(body.into());
+            headers.insert(CONTENT_TYPE, JSON.clone());
         }
-        Ok(request)
+        route.outbound.send(verb, &url, &headers, body.into()).await
     }
 
-    fn rest_target(self, base: &Url, tenant: Option<&str>, call: &Call) -> (Method, Url) {
+    fn rest_target(self, base: &Url, tenant: Option<&str>, call: &Call) -> (Method, Cow<'static, Url>) {
         const WEBHOOKS: &str = "pushNotificationConfigs";
 
         let is_old = self.version == Version::Legacy;
@@ -102,24 +118,25 @@ impl JsonWire {
                 url.query_pairs_mut().append_pair(key, &value.as_str().map_or_else(|| value.to_string(), String::from));
             }
         }
-        (verb, url)
+        (verb, Cow::Owned(url))
     }
 
-    pub(super) fn read(
-        self,
-        operation: Operation,
-        response: &reqwest::Response,
-        text: &str,
-    ) -> Result<Response, Error> {
-        if !response.status().is_success() {
-            return Err(refusal(response, text));
+    pub(super) fn read(self, operation: Operation, head: &Head, text: &str) -> Result<Response, Error> {
+        if !head.status.is_success() {
+            return Err(refusal(head, text));
         }
         let result = match self.is_rest {
             true => text,
+            false
+                if self.form().is_none()
+                    && let Some(response) = Response::from_json_rpc(operation, text) =>
+            {
+                return Ok(response);
+            }
             false => match serde_json::from_str(text)
                 .map_err(|error| Error::BadAnswer(format!("it is not JSON-RPC: {error}")))?
             {
-                Envelope { error: Some(_), .. } => return Err(refusal(response, text)),
+                Envelope { error: Some(_), .. } => return Err(refusal(head, text)),
                 Envelope { result, .. } => result.map_or("null", RawValue::get),
             },
         };
@@ -128,17 +145,17 @@ impl JsonWire {
             .map_or_else(|| Response::from_json(operation, result), |form| read_response(form, operation, result))?)
     }
 
-    pub(super) fn read_event(self, response: &reqwest::Response, name: &str, data: &str) -> Result<Response, Error> {
-        self.read(Operation::Stream, response, data).map_err(|error| {
+    pub(super) fn read_event(self, head: &Head, name: &str, data: &str) -> Result<Response, Error> {
+        self.read(Operation::Stream, head, data).map_err(|error| {
             let is_refusal =
                 name == "error" || serde_json::from_str(data).is_ok_and(|envelope: Envelope| envelope.error.is_some());
-            if is_refusal { refusal(response, data) } else { error }
+            if is_refusal { refusal(head, data) } else { error }
         })
     }
 }
 
 /// Reads an error in any of the JSON forms. Of anything else it keeps the start.
-pub(crate) fn refusal(response: &reqwest::Response, text: &str) -> Error {
+pub(crate) fn refusal(head: &Head, text: &str) -> Error {
     let body: Value = serde_json::from_str(text).unwrap_or_default();
     let error = body.get("error").filter(|error| error.is_object()).unwrap_or(&body);
     let details =
@@ -149,7 +166,7 @@ pub(crate) fn refusal(response: &reqwest::Response, text: &str) -> Error {
         kind: ErrorKind::identify(reason, code),
         code,
         message: words[..words.floor_char_boundary(2000)].into(),
-        status: response.status().as_u16(),
-        headers: response.headers().clone(),
+        status: head.status.as_u16(),
+        headers: head.headers.clone(),
     }))
 }

@@ -8,13 +8,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fondaco_protocol::{AgentInterface, Call, Response, StreamResponse, Version};
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use sse_core::{SseDecoder, SseEvent};
 use url::Url;
 
 use self::json::JsonWire;
 pub(crate) use self::json::refusal;
-use crate::{Client, Error, agent::within, client::Route, discovery::Found};
+use crate::{
+    Client, Error,
+    agent::within,
+    client::Route,
+    discovery::Found,
+    outbound::{Answer, Head},
+};
+
+static VERSION: HeaderName = HeaderName::from_static("a2a-version");
 
 /// A way to carry A2A.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +82,7 @@ impl Endpoint {
                 let bare = (is_grpc && !interface.url.contains("://")).then(|| format!("//{}", interface.url));
                 let url = found.url.join(bare.as_deref().unwrap_or(&interface.url));
                 let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
-                match url.and_then(|url| client.route(home, url, is_grpc)) {
+                match url.and_then(|url| client.route(home, url)) {
                     Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version }),
                     Err(error) => obstacle = obstacle.or(Some(error)),
                 }
@@ -84,41 +92,42 @@ impl Endpoint {
     }
 
     pub(crate) async fn call(&self, client: &Client, call: &Call) -> Result<Response, Error> {
-        let (mut response, most) = (self.send(client, call, None).await?, client.shared.settings.most_bytes);
-        match self.json_wire() {
-            Some(wire) => {
-                let text = read_text(&mut response, most).await?;
-                wire.read(call.operation(), &response, &text)
-            }
+        let (headers, most) = (self.headers(client, None), client.shared.settings.most_bytes);
+        let Some(wire) = self.json_wire() else {
             #[cfg(feature = "grpc")]
-            None => grpc::Messages::new(response, most)?.only(call.operation()).await,
+            return Box::pin(async {
+                grpc::Messages::request(&self.route, self.tenant(), call, headers, most)
+                    .await?
+                    .only(call.operation())
+                    .await
+            })
+            .await;
             #[cfg(not(feature = "grpc"))]
-            None => unreachable!("every binding of this build is JSON"),
-        }
+            unreachable!("every binding of this build is JSON");
+        };
+        let mut answer = wire.request(&self.route, self.tenant(), call, headers).await?;
+        let body = answer.rest(most).await?;
+        wire.read(call.operation(), &answer.head, text_of(&answer.head, &body)?)
     }
 
     pub(crate) async fn open(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<Events, Error> {
-        let (mut response, most) = (self.send(client, call, last_id).await?, client.shared.settings.most_bytes);
-        let is_stream =
-            response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
-        match self.json_wire() {
-            Some(wire) if is_stream && response.status().is_success() => {
-                let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
-                Ok(Events::Sse(Box::new(Sse { response, unread: Bytes::new(), decoder, wire })))
-            }
-            Some(wire) => {
-                let text = read_text(&mut response, most).await?;
-                Ok(Events::One(Some(Box::new(Event::new(
-                    None,
-                    text.len(),
-                    wire.read(call.operation(), &response, &text)?,
-                )))))
-            }
+        let (headers, most) = (self.headers(client, last_id), client.shared.settings.most_bytes);
+        let Some(wire) = self.json_wire() else {
             #[cfg(feature = "grpc")]
-            None => Ok(Events::Grpc(Box::new(grpc::Messages::new(response, most)?))),
+            return Ok(Events::Grpc(Box::new(
+                grpc::Messages::request(&self.route, self.tenant(), call, headers, most).await?,
+            )));
             #[cfg(not(feature = "grpc"))]
-            None => unreachable!("every binding of this build is JSON"),
+            unreachable!("every binding of this build is JSON");
+        };
+        let mut answer = wire.request(&self.route, self.tenant(), call, headers).await?;
+        if answer.head.is_event_stream() && answer.head.status.is_success() {
+            let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
+            return Ok(Events::Sse(Box::new(Sse { answer, unread: Bytes::new(), decoder, wire })));
         }
+        let body = answer.rest(most).await?;
+        let response = wire.read(call.operation(), &answer.head, text_of(&answer.head, &body)?)?;
+        Ok(Events::One(Some(Box::new(Event::new(None, body.len(), response)))))
     }
 
     fn json_wire(&self) -> Option<JsonWire> {
@@ -126,41 +135,31 @@ impl Endpoint {
         is_json.then_some(JsonWire { is_rest: self.binding == Binding::Rest, version: self.version })
     }
 
-    async fn send(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<reqwest::Response, Error> {
-        let tenant = self.interface.tenant.as_deref().filter(|tenant| !tenant.is_empty());
-        let mut request = match self.json_wire() {
-            Some(wire) => wire.request(&self.route.url, tenant, call)?,
-            #[cfg(feature = "grpc")]
-            None => grpc::request(&self.route.url, tenant, call),
-            #[cfg(not(feature = "grpc"))]
-            None => unreachable!("every binding of this build is JSON"),
-        };
-        let headers = request.headers_mut();
-        headers.extend(client.headers_for(&self.route));
-        headers.insert("a2a-version", HeaderValue::from_static(self.version.name()));
-        if let Some(extensions) = headers.get("a2a-extensions").filter(|_| self.version == Version::Legacy).cloned() {
+    fn tenant(&self) -> Option<&str> {
+        self.interface.tenant.as_deref().filter(|tenant| !tenant.is_empty())
+    }
+
+    fn headers(&self, client: &Client, last_id: Option<&str>) -> HeaderMap {
+        let mut headers = client.headers_for(&self.route);
+        if self.version == Version::Legacy
+            && let Some(extensions) = headers.get("a2a-extensions").cloned()
+        {
             headers.insert("x-a2a-extensions", extensions);
         }
+        headers.insert(VERSION.clone(), HeaderValue::from_static(self.version.name()));
         if let Some(id) = last_id.and_then(|id| id.try_into().ok()) {
             headers.insert("last-event-id", id);
         }
-        Ok(self.route.http.execute(request).await?)
+        headers
     }
 }
 
-pub(crate) async fn read_text(response: &mut reqwest::Response, most: usize) -> Result<String, Error> {
-    let mut bytes = Vec::with_capacity(response.content_length().unwrap_or(0).min(1 << 20) as usize);
-    while let Some(chunk) = response.chunk().await? {
-        if bytes.len() + chunk.len() > most {
-            return Err(Error::BadAnswer(format!("it is larger than {most} bytes")));
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    match String::from_utf8(bytes) {
+pub(crate) fn text_of<'a>(head: &Head, body: &'a [u8]) -> Result<&'a str, Error> {
+    match str::from_utf8(body) {
         Ok(text) => Ok(text),
-        Err(_) if response.status().is_success() => Err(Error::BadAnswer("it is not UTF-8".into())),
+        Err(_) if head.status.is_success() => Err(Error::BadAnswer("it is not UTF-8".into())),
         // The status says enough.
-        Err(_) => Ok(String::new()),
+        Err(_) => Ok(""),
     }
 }
 
@@ -187,7 +186,7 @@ pub(crate) enum Events {
 }
 
 pub(crate) struct Sse {
-    response: reqwest::Response,
+    answer: Answer,
     unread: Bytes,
     decoder: SseDecoder,
     wire: JsonWire,
@@ -201,7 +200,7 @@ impl Events {
             #[cfg(feature = "grpc")]
             Self::Grpc(messages) => messages.next_event(silence).await,
             Self::Sse(sse) => loop {
-                let Sse { response, unread, decoder, wire } = &mut **sse;
+                let Sse { answer, unread, decoder, wire } = &mut **sse;
                 let previous = decoder.last_event_id().cloned();
                 match decoder.next(unread).transpose().map_err(|_| Error::BadAnswer("an event is too large".into()))? {
                     Some(SseEvent::Message(event)) if !event.data.trim().is_empty() => {
@@ -211,11 +210,11 @@ impl Events {
                         return Ok(Some(Event::new(
                             id,
                             event.data.len(),
-                            wire.read_event(response, &event.event, &event.data)?,
+                            wire.read_event(&answer.head, &event.event, &event.data)?,
                         )));
                     }
                     Some(_) => {}
-                    None => match unless_silent(silence, response.chunk()).await? {
+                    None => match unless_silent(silence, answer.chunk()).await? {
                         Some(chunk) => *unread = chunk,
                         None => return Ok(None),
                     },
@@ -225,9 +224,6 @@ impl Events {
     }
 }
 
-async fn unless_silent<T>(
-    silence: Option<Duration>,
-    read: impl Future<Output = reqwest::Result<T>>,
-) -> Result<T, Error> {
-    within(silence.unwrap_or(Duration::MAX), async { Ok(read.await?) }).await
+async fn unless_silent<T>(silence: Option<Duration>, read: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    within(silence.unwrap_or(Duration::MAX), read).await
 }

@@ -2,24 +2,28 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, Method, header::CONTENT_TYPE};
 use foldhash::{HashMap, HashSet};
 use fondaco_protocol::{
     Error, ErrorKind, Event, Micros, StreamResponse,
     legacy::{Form, Legacy},
 };
 use fondaco_store::{Identity, Next, Scope, Webhook, short_hash};
+use quick_cache::sync::Cache;
 use tokio::{
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+use url::Url;
 
 use super::{Engine, feed::Feed, run::is_bare_start, store_failed, webhooks::Settings};
 use crate::Stop;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 512;
+/// So that a host which hangs holds up only its own webhooks.
+const REQUESTS_TO_ONE_HOST: usize = 64;
 /// The pause doubles from a second to an hour, so this is about a day.
 const MOST_FAILURES: u32 = 35;
 /// How long a delivery goes on without checking that its webhook is still wanted, when it is busy and when it is idle.
@@ -30,7 +34,7 @@ impl Engine {
     pub(super) async fn keep_delivering(self: Arc<Self>) {
         const AT_A_TIME: usize = 256;
         let (mut couriers, mut carried) = (JoinSet::new(), HashMap::default());
-        let (requests, mut is_unsure) = (Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), false);
+        let (requests, mut is_unsure) = (Arc::new(Requests::new()), false);
         loop {
             let room = self.limits.running_tasks.saturating_sub(couriers.len()).min(AT_A_TIME);
             // After a lost answer, this server may hold webhooks that it was never told of.
@@ -54,9 +58,27 @@ impl Engine {
     }
 }
 
+/// The places for requests under way.
+struct Requests {
+    all: Arc<Semaphore>,
+    by_host: Cache<String, Arc<Semaphore>>,
+}
+
+impl Requests {
+    fn new() -> Self {
+        Self { all: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)), by_host: Cache::new(4096) }
+    }
+
+    async fn wait_for_place(&self, url: &Url) -> Result<[OwnedSemaphorePermit; 2], Stop> {
+        let fresh = || Ok::<_, Stop>(Arc::new(Semaphore::new(REQUESTS_TO_ONE_HOST)));
+        let of_host = self.by_host.get_or_insert_with(url.host_str().unwrap_or_default(), fresh)?;
+        Ok([of_host.acquire_owned().await?, self.all.clone().acquire_owned().await?])
+    }
+}
+
 struct Courier {
     engine: Arc<Engine>,
-    requests: Arc<Semaphore>,
+    requests: Arc<Requests>,
     webhook: Webhook,
 }
 
@@ -88,13 +110,14 @@ impl Courier {
         };
         let Ok(events) = timeout(RECHECK.1, feed.next()).await else { return Ok(Next::Continue) };
         let Some(events) = events? else { return Ok(Next::Continue) };
-        let _turn = self.requests.clone().acquire_owned().await?;
+        let url = engine.outbound.check(&settings.config.url)?;
+        let _place = self.requests.wait_for_place(&url).await?;
         let current = engine.store.webhooks(task.id).await.map_err(store_failed)?;
         if current.iter().any(|webhook| webhook.revision == self.webhook.revision) {
             let started = Instant::now();
             for (seq, event) in events.iter().take_while(|_| started.elapsed() < RECHECK.0) {
                 if let Some(body) = self.payload(&task, &settings, seq, event).await? {
-                    self.post(&settings, seq, body).await?;
+                    self.post(&url, &settings, seq, body).await?;
                 }
                 (self.webhook.delivered, self.webhook.failures) = (seq, 0);
             }
@@ -127,20 +150,17 @@ impl Courier {
         body.map(Some).map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
     }
 
-    async fn post(&self, settings: &Settings, seq: u64, body: Vec<u8>) -> Result<(), Stop> {
+    async fn post(&self, url: &Url, settings: &Settings, seq: u64, body: Vec<u8>) -> Result<(), Stop> {
         let key = format!("{:?}-{}-{seq}", self.webhook.task, short_hash(&self.webhook.id));
+        let media_type = if settings.legacy { "application/json" } else { "application/a2a+json" };
+        let mut headers = settings.headers()?;
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        headers.insert("idempotency-key", key.try_into()?);
         // A second more for each megabyte.
-        let request = self
-            .engine
-            .outbound
-            .post(&settings.config.url, REQUEST_TIMEOUT + Duration::from_micros(body.len() as u64))?;
-        let request =
-            request.header(CONTENT_TYPE, if settings.legacy { "application/json" } else { "application/a2a+json" });
-        let request = request.headers(settings.headers()?).header("idempotency-key", key);
-        // Without the URL, which can hold a secret.
-        let response =
-            request.body(self.engine.output_memory.hold(body)?).send().await.map_err(reqwest::Error::without_url)?;
-        if response.status().is_success() { Ok(()) } else { Err(format!("it answered {}", response.status()).into()) }
+        let limit = REQUEST_TIMEOUT + Duration::from_micros(body.len() as u64);
+        let (outbound, body) = (&self.engine.outbound, self.engine.output_memory.hold(body)?);
+        let status = timeout(limit, outbound.send(Method::POST, url, &headers, body)).await??.head.status;
+        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}").into()) }
     }
 
     fn after_failure(&mut self, cause: &Stop) -> Next {
