@@ -12,7 +12,7 @@ fn serve_script(place: &Place, script: &str) -> Process {
     serve(place, &["sh", "-c", script])
 }
 
-async fn wait_for_end_of(pid: &str) {
+pub(crate) async fn wait_for_end_of(pid: &str) {
     let is_running = || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
     eventually("a process to end", async || (!is_running()).then_some(())).await;
 }

@@ -118,7 +118,7 @@ fn a_mistake_names_its_file_line_and_key() {
         (skill.replace("cat", "cat -n"), format!("2: {key}.command"), "each argument by itself"),
         (skill.replace("cat", "no-such-program"), format!("2: {key}.command"), "not on the PATH"),
         (skill.replace("cat", "./wrong.json"), format!("2: {key}.command"), "not executable"),
-        (skill.replace("command", "#"), format!("1: {key}.command"), "expected a program"),
+        (skill.replace("command", "#"), format!("1: {key}"), "needs a `command`"),
     ] {
         place.write("fondaco.toml", &file);
         let said = refusal_of(place.command("fondaco").arg("serve"));

@@ -49,11 +49,11 @@ fn card(url: &str) -> Response {
 }
 
 /// An agent that gives this answer to every call.
-async fn agent(answer: impl Fn() -> Response + Clone + Send + Sync + 'static) -> (String, Seen) {
+pub(crate) async fn agent(answer: impl Fn() -> Response + Clone + Send + Sync + 'static) -> (String, Seen) {
     serve("127.0.0.1", move |request| if request.method() == "GET" { card("/rpc") } else { answer() }).await
 }
 
-fn result(result: Value) -> String {
+pub(crate) fn result(result: Value) -> String {
     json!({"jsonrpc": "2.0", "id": 1, "result": result}).to_string()
 }
 
@@ -61,7 +61,7 @@ fn reply() -> Response {
     result(json!({"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "hi"}]}})).into_response()
 }
 
-fn events(chunks: impl futures_util::Stream<Item = Vec<u8>> + Send + 'static) -> Response {
+pub(crate) fn events(chunks: impl futures_util::Stream<Item = Vec<u8>> + Send + 'static) -> Response {
     ([("content-type", "text/event-stream")], Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
 }
 
@@ -200,7 +200,8 @@ async fn garbage_excess_and_silence_are_clear_errors() {
             },
             "larger than",
         ),
-        (|| forever(": still here\n\n".into()), "did not answer within"),
+        (|| forever(": still here\n\n".into()), "too large"),
+        (|| forever(String::from_utf8(working()).unwrap()), "did not answer within"),
         (|| events(stream::pending()), "did not answer within"),
     ];
     for (answer, cause) in cases {

@@ -1,48 +1,15 @@
 """Our client, through the command line, against an agent on each official SDK, in a current and a 0.3 release."""
 
 import json
-import socket
-import subprocess
-import time
-from contextlib import contextmanager
 
 import pytest
-from servers import ROOT
-
-AGENTS = ROOT / "tests/sdk/agents"
-COMMANDS = {
-    "python": [ROOT / "target/venv/bin/python", AGENTS / "current.py"],
-    "python-0.3": [ROOT / "target/venv-0.3/bin/python", AGENTS / "legacy.py"],
-    "javascript": ["node", AGENTS / "current.mjs"],
-    "javascript-0.3": ["node", AGENTS / "legacy.mjs"],
-}
-
-
-def fondaco(*arguments):
-    run = subprocess.run([ROOT / "target/debug/fondaco", *arguments], capture_output=True, text=True, timeout=60)
-    return run.returncode, run.stdout, run.stderr
-
-
-@contextmanager
-def agent(name, mode):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([*COMMANDS[name], str(port), mode]) as server:
-        try:
-            deadline = time.monotonic() + 60
-            while fondaco("card", url)[0] != 0:
-                assert server.poll() is None and time.monotonic() < deadline
-                time.sleep(0.1)
-            yield url
-        finally:
-            server.kill()
+from servers import OFFICIAL_AGENTS, fondaco, official_agent
 
 
 @pytest.mark.parametrize("mode", ["streaming", "plain"])
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", OFFICIAL_AGENTS)
 def test_send_stream_second_turn_and_cancel(name, mode):
-    with agent(name, mode) as url:
+    with official_agent(name, mode) as url:
         for binding in ("jsonrpc", "rest", "grpc") if name == "python" else ("jsonrpc", "rest"):
             target = [url, "--binding", binding]
             assert fondaco("call", *target, "héllo") == (0, "héllo, twice", "")

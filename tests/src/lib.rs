@@ -32,6 +32,13 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
     }
 }
 
+/// The URL of a port that this process holds and does not listen on.
+pub fn closed_url() -> String {
+    let socket = Box::leak(Box::new(tokio::net::TcpSocket::new_v4().unwrap()));
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    format!("http://{}", socket.local_addr().unwrap())
+}
+
 /// A random UUID.
 pub fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()

@@ -7,6 +7,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::{Client, eventually};
@@ -60,6 +61,22 @@ impl Process {
     /// Its standard error so far.
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    /// Waits for a line of the log that names `task` and has `words`.
+    pub async fn logged(&self, task: &Value, words: &str) {
+        let name = fondaco_store::short_hash(task["id"].as_str().unwrap());
+        let has_it = async || self.log().lines().any(|line| line.contains(&name) && line.contains(words)).then_some(());
+        eventually(words, has_it).await;
+    }
+
+    /// Sends it SIGHUP, and gives the line that it logs if it refuses to reload.
+    pub async fn reload(&self) -> Result<(), String> {
+        let known = self.log().len();
+        self.signal(Signal::HUP);
+        let outcome = async || self.log()[known..].lines().find(|line| line.contains("reloaded")).map(String::from);
+        let line = eventually("a reload", outcome).await;
+        if line.contains("not reloaded") { Err(line) } else { Ok(()) }
     }
 
     /// A number from a file of `/proc/PID`, such as `VmRSS` in `status` or `wchar` in `io`.

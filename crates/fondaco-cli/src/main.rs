@@ -1,7 +1,17 @@
 //! The `fondaco` command.
 
-mod command;
+/// Calls the builder's method of the same name for each key that is set.
+macro_rules! set {
+    ($builder:ident from $keys:ident: $($key:ident),*) => {$(
+        if let Some(value) = $keys.$key.clone() {
+            $builder = $builder.$key(value);
+        }
+    )*};
+}
+
+mod backends;
 mod config;
+mod init;
 mod remote;
 mod serve;
 mod store;
@@ -10,7 +20,7 @@ use std::{io, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::remote::Exit;
+use self::{backends::process, remote::Exit};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -27,6 +37,10 @@ struct Cli {
 enum Action {
     /// Serve the agents of fondaco.toml, or one command
     Serve(serve::Arguments),
+    /// Write a small project that works
+    Init(init::Arguments),
+    /// Check fondaco.toml and what it names, without serving
+    Check(serve::Settings),
     /// Show an agent's card
     Card(remote::Target),
     /// Send an agent a message, and show its answer as it comes
@@ -39,7 +53,7 @@ enum Action {
     /// Work on a store, whether or not a server is running
     #[command(subcommand)]
     Store(store::Action),
-    #[command(name = command::WARDEN, hide = true)]
+    #[command(name = process::WARDEN, hide = true)]
     Warden,
 }
 
@@ -47,11 +61,13 @@ fn main() -> ExitCode {
     let done = |()| Exit::Done;
     let outcome = match Cli::parse().action {
         Action::Serve(arguments) => block_on(serve::run(arguments)).map(done),
+        Action::Init(arguments) => init::run(arguments).map(done),
+        Action::Check(settings) => block_on(serve::check(settings)).map(done),
         Action::Card(target) => block_on(remote::card::run(target)),
         Action::Call(arguments) => block_on(remote::call::run(arguments)),
         Action::Task(action) => block_on(remote::task::run(action)),
         Action::Store(action) => block_on(store::run(action)).map(done),
-        Action::Warden => command::keep_watch().map(done),
+        Action::Warden => process::keep_watch().map(done),
         Action::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "fondaco", &mut io::stdout());
             Ok(Exit::Done)

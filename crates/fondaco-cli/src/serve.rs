@@ -1,18 +1,24 @@
-//! `fondaco serve`.
+//! `fondaco serve` and `fondaco check`.
 
-use std::{ffi::OsString, path::Path};
+use std::{ffi::OsString, io::Write, path::Path};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
-use fondaco::{Agent, Callers, Server};
+use fondaco::{Agent, Callers, Limits, Server};
 
 use crate::{
-    command::{Host, Program},
-    config::{Config, Secrets, Sources},
+    backends::{
+        Schemas,
+        command::Command,
+        process::{Host, Program, Surroundings},
+    },
+    config::{Config, Sources},
+    remote::harmless,
 };
 
+/// A configuration, and the flags that override it.
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
+pub(crate) struct Settings {
     #[command(flatten)]
     sources: Sources,
     /// The address to listen on [default: 127.0.0.1:3002]
@@ -21,6 +27,12 @@ pub(crate) struct Arguments {
     /// Who callers are. Needed to listen on an address that other machines can reach
     #[arg(long)]
     callers: Option<Who>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    settings: Settings,
     /// Serve this program, with no file: it gets each message on standard input, and its output is the answer
     #[arg(last = true, conflicts_with = "config")]
     command: Vec<OsString>,
@@ -34,31 +46,79 @@ enum Who {
     Trusted,
 }
 
-pub(crate) async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { sources, listen, callers, command } = arguments;
-    let config = if command.is_empty() { sources.read_config()? } else { Config::default() };
-    let mut secrets = Secrets::default();
-    let store = sources.store(&config, &mut secrets)?;
-    let host = Host::start(secrets, config.limits().task_size)?;
-    let mut server = match command.is_empty() {
-        true => config.server(&host)?,
-        false => Server::new().agent(agent_of(command, &host)?),
+pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()> {
+    let (host, mut hidden) = (start_host()?, Vec::from_iter(settings.sources.variable()));
+    let config = if command.is_empty() { settings.sources.read_config()? } else { Config::default() };
+    let listen = settings.listen(&config);
+    let served = if command.is_empty() {
+        let server = settings.server(&config, &host, &mut hidden).await?;
+        let reload = async || {
+            let next = settings.sources.read_config()?;
+            ensure!(settings.listen(&next) == listen, "only a restart can change listen");
+            settings.server(&next, &host, &mut hidden).await
+        };
+        server.serve_reloading(listen, reload).await
+    } else {
+        let server = Server::new().store(settings.sources.store(&config)?).agent(agent_of(command, &host, hidden)?);
+        settings.with_callers(server).serve(listen).await
     };
-    match callers {
-        Some(Who::Anonymous) => server = server.callers(Callers::Anonymous),
-        Some(Who::Trusted) => server = server.callers(Callers::Trusted),
-        None => {}
+    host.close().await;
+    served.map_err(|error| settings.locate(&config, error))
+}
+
+/// Workers are started and upstream cards read, since they say what the skills are.
+pub(crate) async fn check(settings: Settings) -> Result<()> {
+    let (host, config) = (start_host()?, settings.sources.read_config()?);
+    let server = settings.server(&config, &host, &mut Vec::from_iter(settings.sources.variable())).await?;
+    let cards = server.check(settings.listen(&config)).await.map_err(|error| settings.locate(&config, error))?;
+    host.close().await;
+    for card in cards {
+        let skills: Vec<_> = card.skills.iter().map(|skill| skill.id.as_str()).collect();
+        writeln!(std::io::stdout(), "{}: {}", harmless(&card.name), skills.join(", "))?;
     }
-    let served = server.store(store).serve(listen.as_deref().unwrap_or(config.listen())).await;
-    host.wait_for_commands().await;
-    served.map_err(|error| config.locate(error, listen.is_some(), sources.names_store()))
+    Ok(writeln!(std::io::stdout(), "The configuration is sound.")?)
+}
+
+fn start_host() -> Result<Host> {
+    // Before any worker, whose first words may be why it does not start.
+    fondaco::log_to_stderr();
+    Ok(Host::start()?)
+}
+
+impl Settings {
+    fn listen<'a>(&'a self, config: &'a Config) -> &'a str {
+        self.listen.as_deref().unwrap_or(config.listen())
+    }
+
+    /// `hidden` only grows, since a variable that an earlier file read still holds its secret.
+    async fn server(&self, config: &Config, host: &Host, hidden: &mut Vec<String>) -> Result<Server> {
+        hidden.extend(config.variables());
+        hidden.sort();
+        hidden.dedup();
+        let store = self.sources.store(config)?;
+        Ok(self.with_callers(config.server(host, hidden).await?.store(store)))
+    }
+
+    fn with_callers(&self, server: Server) -> Server {
+        match self.callers {
+            Some(Who::Anonymous) => server.callers(Callers::Anonymous),
+            Some(Who::Trusted) => server.callers(Callers::Trusted),
+            None => server,
+        }
+    }
+
+    fn locate(&self, config: &Config, error: fondaco::StartError) -> anyhow::Error {
+        config.locate(error, self.listen.is_some(), self.sources.names_store())
+    }
 }
 
 /// The ids are fixed, so that tasks outlast a change of command. The card names the program but not its arguments.
-fn agent_of(command: Vec<OsString>, host: &std::sync::Arc<Host>) -> Result<Agent> {
-    let name = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
+fn agent_of(words: Vec<OsString>, host: &Host, hidden: Vec<String>) -> Result<Agent> {
+    let name = Path::new(&words[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();
     let description = format!("Runs {name} on each message");
-    let program = Program::find(command, Path::new(".")).map_err(|fault| anyhow!(fault))?;
-    let skill = program.into_skill("run", host, None, None).description(&description);
-    Ok(Agent::new("command").name(name).description(description).skill(skill))
+    let program =
+        Program::find(words, Surroundings { hidden, ..Surroundings::default() }).map_err(|fault| anyhow!(fault))?;
+    let (schemas, output_limit) = (Schemas::default(), Limits::default().task_size);
+    let skill = Command { program, host: host.clone(), schemas, output_limit }.into_skill("run");
+    Ok(Agent::new("command").name(name).description(&description).skill(skill.description(description)))
 }

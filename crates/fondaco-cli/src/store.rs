@@ -8,7 +8,7 @@ use fondaco::Limits;
 use fondaco_store::{Access, Location, Store, Summary};
 use serde_json::{Map, json};
 
-use crate::config::{Secrets, Sources, locate_store};
+use crate::config::{Sources, locate_store};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
@@ -31,9 +31,7 @@ pub(crate) enum Action {
 
 pub(crate) async fn run(action: Action) -> Result<()> {
     let (location, json) = match action {
-        Action::Info { sources, json } => {
-            (sources.store(&sources.read_config_if_any()?, &mut Secrets::default())?.parse()?, json)
-        }
+        Action::Info { sources, json } => (sources.store(&sources.read_config_if_any()?)?.parse()?, json),
         Action::Copy { from, to } => {
             let to = locate(&to)?;
             copy(&locate(&from)?, &to).await?;
@@ -47,7 +45,7 @@ pub(crate) async fn run(action: Action) -> Result<()> {
 }
 
 fn locate(named: &str) -> Result<Location> {
-    let location = locate_store(named, Path::new(""), &mut Secrets::default()).map_err(Error::msg)?.parse()?;
+    let location = locate_store(named, Path::new("")).map_err(Error::msg)?.parse()?;
     ensure!(location != Location::Memory, "a store in memory cannot be copied from or to");
     Ok(location)
 }

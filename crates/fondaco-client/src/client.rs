@@ -33,6 +33,7 @@ pub struct ClientBuilder {
     pub(crate) silence: Duration,
     pub(crate) most_bytes: usize,
     pub(crate) retries: u32,
+    pub(crate) local_means_here: bool,
     credential_origins: Vec<String>,
     destinations: Vec<Destination>,
     authorities: Vec<CertificateDer<'static>>,
@@ -81,6 +82,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Where a card says `localhost` or `0.0.0.0`, as one from inside a container does, calls the origin that the card
+    /// came from instead.
+    pub fn local_means_here(self) -> Self {
+        Self { local_means_here: true, ..self }
+    }
+
     /// Trusts the authorities in this PEM text, beside the system's.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, Error> {
         let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
@@ -127,6 +134,7 @@ impl Client {
             silence: Duration::from_mins(1),
             most_bytes: 512 << 20,
             retries: 5,
+            local_means_here: false,
             credential_origins: Vec::new(),
             destinations: Vec::new(),
             authorities: Vec::new(),
@@ -164,6 +172,18 @@ impl Client {
         let origin = url.origin();
         let is_trusted = origin == home.origin() || settings.credential_origins.contains(&origin.ascii_serialization());
         Ok(Route { outbound, url, is_trusted })
+    }
+
+    /// The URL that a card from `home` means by `url`.
+    pub(crate) fn meant_by(&self, home: &Url, url: Url) -> Url {
+        let is_local = is_loopback(&url) || matches!(url.host_str(), Some("0.0.0.0" | "[::]"));
+        if !(is_local && self.shared.settings.local_means_here) {
+            return url;
+        }
+        let mut meant = home.clone();
+        meant.set_path(url.path());
+        meant.set_query(url.query());
+        meant
     }
 
     pub(crate) fn headers_for(&self, route: &Route) -> HeaderMap {

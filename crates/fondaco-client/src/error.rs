@@ -63,7 +63,7 @@ impl Error {
     }
 
     /// Whether the same request might work in a moment.
-    pub(crate) fn is_passing(&self) -> bool {
+    pub fn is_passing(&self) -> bool {
         match self {
             Self::Refused(refusal) => {
                 matches!(refusal.status, 502..=504) || refusal.kind == Some(ErrorKind::Unavailable)

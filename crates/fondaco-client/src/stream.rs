@@ -11,7 +11,8 @@ use crate::{
     wire::{Event, Events},
 };
 
-const POLL_EVERY: Duration = Duration::from_millis(500);
+/// The pause before a poll is a quarter of the time so far, so that a quick task is not kept waiting, up to this.
+const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 /// A task's updates. It ends when the task ends or pauses, or with an error: never just because a connection did.
 ///
@@ -29,14 +30,16 @@ pub struct EventStream {
     is_over: bool,
     bytes: usize,
     cuts_in_a_row: u32,
+    started: Instant,
     deadline: Instant,
 }
 
 impl EventStream {
     fn new(agent: RemoteAgent, is_pause_old: bool) -> Self {
-        let deadline = Instant::now() + agent.client.shared.settings.timeout.min(Duration::from_hours(24 * 3650));
+        let started = Instant::now();
+        let deadline = started + agent.client.shared.settings.timeout.min(Duration::from_hours(24 * 3650));
         let (events, ready, task, last_id, is_over, bytes, cuts_in_a_row) = Default::default();
-        Self { agent, events, ready, task, last_id, is_pause_old, is_over, bytes, cuts_in_a_row, deadline }
+        Self { agent, events, ready, task, last_id, is_pause_old, is_over, bytes, cuts_in_a_row, started, deadline }
     }
 
     pub(crate) async fn of_message(agent: RemoteAgent, mut request: SendMessageRequest) -> Result<Self, Error> {
@@ -95,7 +98,7 @@ impl EventStream {
                 return Ok(update);
             }
             let Some(events) = &mut self.events else {
-                sleep(POLL_EVERY).await;
+                sleep((self.started.elapsed() / 4).min(LONGEST_POLL)).await;
                 self.reopen().await?;
                 continue;
             };

@@ -134,9 +134,12 @@ impl AgentCard {
 
     /// Whether it lists a way to pay, or an x402 or AP2 extension.
     pub fn takes_payment(&self) -> bool {
-        let is_for_paying =
-            |extension: &AgentExtension| extension.uri.contains("x402") || extension.uri.contains("/ap2");
-        !self.payments.is_empty() || self.capabilities.extensions.iter().any(is_for_paying)
+        !self.payments.is_empty() || self.capabilities.extensions.iter().any(|it| Self::is_for_paying(&it.uri))
+    }
+
+    /// Whether the extension with this URI is one of x402 or AP2.
+    pub fn is_for_paying(uri: &str) -> bool {
+        uri.contains("x402") || uri.contains("/ap2")
     }
 
     /// Whether it carries signatures, registrations or trust models. None of them has been verified.

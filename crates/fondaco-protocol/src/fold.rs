@@ -25,6 +25,7 @@ pub struct Lifecycle {
     state: TaskState,
     turn: u32,
     restarts: u32,
+    has_checkpoint: bool,
     artifacts: BTreeMap<String, Slot>,
 }
 
@@ -56,6 +57,11 @@ impl Lifecycle {
         self.restarts
     }
 
+    /// Whether the current turn has saved a state that it can go on from.
+    pub fn has_checkpoint(&self) -> bool {
+        self.has_checkpoint
+    }
+
     /// Whether the task has any artifact.
     pub fn has_artifacts(&self) -> bool {
         !self.artifacts.is_empty()
@@ -82,7 +88,8 @@ impl Lifecycle {
             return Err(IllegalEvent::State(now));
         }
         match event {
-            Event::Received(_) => (self.turn, self.restarts) = (self.turn + 1, 0),
+            Event::Received(_) => (self.turn, self.restarts, self.has_checkpoint) = (self.turn + 1, 0, false),
+            Event::Status { state: Working, saved: Some(_), .. } => self.has_checkpoint = true,
             Event::Output { artifact, last, .. } => self.admit_output(artifact, *last)?,
             Event::Restarted { .. } => self.restart(),
             Event::Status { .. } | Event::Replied { .. } => {}

@@ -8,6 +8,18 @@ use serde_json::{Value, value::RawValue};
 /// Free-form values by name.
 pub type Metadata = BTreeMap<String, Json>;
 
+/// Whether a metadata key holds a signature or a payment.
+pub fn is_credential(key: &str) -> bool {
+    ["https://agboss.dev/a2a/mesh/v1", "tenzro.a2a.envelope.", "x402.", "ap2."]
+        .iter()
+        .any(|start| key.starts_with(start))
+}
+
+/// The metadata that may be passed on to another service.
+pub fn without_credentials(metadata: &Metadata) -> Metadata {
+    metadata.iter().filter(|(key, _)| !is_credential(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
 /// Any JSON value, kept as the text that it came as, so that numbers of any size keep every digit.
 ///
 /// Two values are equal when their text is.

@@ -26,7 +26,7 @@ pub use card::{
 pub use error::{Error, ErrorKind, FieldViolation};
 pub use event::{Event, TurnRequest};
 pub use fold::{Fold, IllegalEvent, Lifecycle};
-pub use json::{Json, Metadata, nests_deeper_than};
+pub use json::{Json, Metadata, is_credential, nests_deeper_than, without_credentials};
 pub use message::{Message, Role};
 pub use operations::{
     ArtifactUpdate, GetTaskRequest, ListTasksRequest, ListTasksResponse, SendMessageConfiguration, SendMessageRequest,

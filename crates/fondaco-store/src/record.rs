@@ -41,7 +41,7 @@ pub struct Identity {
 impl Identity {
     /// A context that was made along with its first task has that task's millisecond in its id. So that task can be
     /// found by its key, and only tasks that join a context later need an index entry.
-    pub(crate) fn joined_its_context(&self) -> bool {
+    pub fn joined_its_context(&self) -> bool {
         context_millis(&self.context) != Some(millis_of(self.id.0))
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message, RETRIES_EXTENSION};
+use fondaco_store::Scope;
 use serde_json::{Map, Value, json};
 
-use crate::{Extension, Limits, Retention, Server, Skill, StartError, skill::strings};
+use crate::{Callers, Extension, Limits, Retention, Server, Skill, StartError, skill::strings};
 
 /// The extension under which a card publishes its skills' schemas.
 const SCHEMAS: &str = "urn:fondaco:schemas:v1";
@@ -14,7 +15,7 @@ const SCHEMAS: &str = "urn:fondaco:schemas:v1";
 #[must_use]
 pub struct Agent {
     id: String,
-    card: AgentCard,
+    pub(crate) card: AgentCard,
     skills: Vec<Skill>,
     extensions: Vec<Extension>,
 }
@@ -94,12 +95,22 @@ impl Agent {
 
     /// Why `id` cannot name an agent or a skill, if it cannot.
     pub fn id_fault(id: &str) -> Option<&'static str> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let sound = id.starts_with(|c: char| c.is_ascii_alphanumeric()) && id.len() <= 128 && id.chars().all(allowed);
+        let sound = id.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && id.len() <= 128
+            && id.chars().all(Self::is_id_character);
         (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
     }
 
-    pub(crate) fn prepare(self, limits: &Limits, retention: &Retention) -> Result<Served, StartError> {
+    pub(crate) fn is_id_character(c: char) -> bool {
+        c.is_ascii_alphanumeric() || "-_.".contains(c)
+    }
+
+    pub(crate) fn prepare(
+        self,
+        limits: &Limits,
+        retention: &Retention,
+        callers: Callers,
+    ) -> Result<Served, StartError> {
         let Self { id, mut card, mut skills, extensions } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
@@ -112,11 +123,7 @@ impl Agent {
             skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
             let fault = Self::id_fault(&skill.id)
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
-                .or(skill
-                    .places
-                    .as_ref()
-                    .filter(|places| places.available_permits() == 0)
-                    .map(|_| "concurrency is zero"))
+                .or(skill.places.as_ref().filter(|places| places.count == 0).map(|_| "concurrency is zero"))
                 .map(String::from)
                 .or(skill.card.input_modes.iter().chain(&skill.card.output_modes).find_map(|it| Skill::mode_fault(it)))
                 .or(skill.traits.fault.as_ref().map(ToString::to_string));
@@ -146,7 +153,16 @@ impl Agent {
             card
         };
         let (extended_card, card) = (card.capabilities.extended_agent_card.map(|_| showing(true)), showing(false));
-        Ok(Served { id, card, extended_card, extensions, skills: skills.into_iter().map(Arc::new).collect() })
+        let owner = if callers == Callers::Trusted { "*" } else { "" };
+        let common_scope = Arc::new(Scope { agent: id.clone(), tenant: String::new(), owner: owner.into() });
+        Ok(Served {
+            id,
+            common_scope,
+            card,
+            extended_card,
+            extensions,
+            skills: skills.into_iter().map(Arc::new).collect(),
+        })
     }
 }
 
@@ -180,7 +196,9 @@ pub(crate) struct Served {
     pub(crate) card: AgentCard,
     pub(crate) extended_card: Option<AgentCard>,
     pub(crate) extensions: Vec<Extension>,
-    skills: Vec<Arc<Skill>>,
+    pub(crate) skills: Vec<Arc<Skill>>,
+    /// The scope of its callers who have no credentials.
+    pub(crate) common_scope: Arc<Scope>,
 }
 
 impl Served {

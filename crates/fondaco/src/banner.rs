@@ -6,11 +6,12 @@ use serde_json::json;
 use crate::Listening;
 
 pub(crate) fn text(listening: &Listening) -> String {
-    let Some(caller) = listening.service.front.engine.caller(None, None) else { return String::new() };
-    let (card, url, store) = (&caller.agent.card, listening.url(), &listening.service.location);
+    let setup = listening.service.front.engine.hold_setup();
+    let agent = &setup.agents[0];
+    let (card, url, store) = (&agent.card, listening.url(), &setup.location);
     let text = card.skills[0].examples.first().map_or("hello", String::as_str);
     let sample = Message::user("", vec![text.into()]);
-    let advice = match caller.agent.skill_for(&sample).and_then(|skill| skill.check(&sample, true)) {
+    let advice = match agent.skill_for(&sample).and_then(|skill| skill.check(&sample, true)) {
         Ok(()) => "",
         Err(_) => "Put the skill's input in place of the text below, or give the skill an example.\n",
     };

@@ -14,7 +14,11 @@ pub struct Extension {
 impl Extension {
     /// The extension with this URI.
     pub fn new(uri: impl Into<String>) -> Self {
-        Self { card: AgentExtension { uri: uri.into(), ..AgentExtension::default() }, check: None }
+        Self::of_card(AgentExtension { uri: uri.into(), ..AgentExtension::default() })
+    }
+
+    pub(crate) fn of_card(card: AgentExtension) -> Self {
+        Self { card, check: None }
     }
 
     /// How this agent uses it.

@@ -1,21 +1,18 @@
 //! Agents, a store and settings, put together and started.
 
-use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{fmt, io, net::SocketAddr, path::PathBuf, time::SystemTime};
 
 use fondaco_client::Outbound;
-use fondaco_store::{Access, Location, StoreError};
+use fondaco_protocol::AgentCard;
+use fondaco_store::{Location, StoreError};
 use ipnet::IpNet;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{
-    net::{TcpListener, TcpSocket},
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
 
 use crate::{
     Agent, Callers, Destination, Limits, Listening, Retention, Service,
-    engine::{Engine, Upkeep},
-    http::{Front, Guard, Listener, host_of, is_local, tls},
+    http::{Guard, Listener, host_of, is_local, tls},
+    setup::Setup,
 };
 
 /// Why a server did not start.
@@ -168,51 +165,29 @@ impl Server {
         (!is_exact).then(|| format!("{origin:?} is not an origin, such as https://app.example.com, with no path"))
     }
 
-    /// Serves as the whole program, until SIGINT or SIGTERM, and then shuts down gracefully. A second signal cuts that short.
-    ///
-    /// It prints the URL and a call to try, raises the limit on open files, and logs to standard error unless the
-    /// program has set a `tracing` subscriber.
-    pub async fn serve(self, address: impl AsRef<str>) -> Result<(), StartError> {
-        let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-        let listen = |kind| signal(kind).map_err(|cause| StartError::Listen { address: "signals".into(), cause });
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-        let mut signalled = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
-
-        let listening = self.bind(address).await?;
-        let _ = io::Write::write_all(&mut io::stdout(), crate::banner::text(&listening).as_bytes());
-        signalled().await;
-        tracing::info!("shutting down once running tasks end; signal again to stop now");
-        tokio::select! { () = listening.shutdown() => {}, () = signalled() => {} }
-        Ok(())
-    }
-
     /// Listens on `address`, such as `127.0.0.1:0`, and serves in the background.
     pub async fn bind(self, address: impl AsRef<str>) -> Result<Listening, StartError> {
         let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
         let listener = listen(address.as_ref()).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        if self.callers.is_none() && !address.ip().to_canonical().is_loopback() {
-            return Err(StartError::CallersUnset(address.to_string()));
-        }
-        let tls = self
-            .tls
-            .as_ref()
-            .map(|(certificate, key)| tls::acceptor(certificate, key))
-            .transpose()
-            .map_err(StartError::Tls)?;
-        let service = self.start().await?;
-        Ok(Listening {
-            is_tls: tls.is_some(),
-            listener: Listener::start(listener, tls, service.front.clone()),
-            service,
-            address,
-        })
+        let service = Service::start(self.into_setup(Some(address))?).await?;
+        Ok(Listening { listener: Listener::start(listener, service.front.clone()), service, address })
     }
 
     /// Opens the store and starts the engine, for mounting in an axum application.
     pub async fn start(self) -> Result<Service, StartError> {
+        Service::start(self.into_setup(None)?).await
+    }
+
+    /// Checks all that can be checked without listening on `address` or opening the store, and gives the agents' cards.
+    pub async fn check(self, address: impl AsRef<str>) -> Result<Vec<AgentCard>, StartError> {
+        let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
+        let setup = self.into_setup(Some(resolve(address.as_ref()).await.map_err(failed)?))?;
+        Ok(setup.agents.into_iter().map(|agent| agent.extended_card.unwrap_or(agent.card)).collect())
+    }
+
+    /// `address` is where it listens, if that is up to us.
+    pub(crate) fn into_setup(self, address: Option<SocketAddr>) -> Result<Setup, StartError> {
         let Self {
             agents,
             store,
@@ -225,8 +200,13 @@ impl Server {
             limits,
             retention,
             allowed_destinations,
-            tls: _,
+            tls,
         } = self;
+        if let Some(public) = address.filter(|it| callers.is_none() && !it.ip().to_canonical().is_loopback()) {
+            return Err(StartError::CallersUnset(public.to_string()));
+        }
+        let tls =
+            tls.map(|(certificate, key)| tls::acceptor(&certificate, &key)).transpose().map_err(StartError::Tls)?;
         let wrong = StartError::Settings;
         if let Some((name, rule)) = limits.fault() {
             return Err(wrong(format!("limits.{name} {rule}")));
@@ -245,11 +225,13 @@ impl Server {
             return Err(StartError::CallersUnset(name.into()));
         }
         drop(names);
-        let agents =
-            agents.into_iter().map(|agent| agent.prepare(&limits, &retention)).collect::<Result<Vec<_>, _>>()?;
-        let mut ids = foldhash::HashSet::default();
-        if let Some(second) = agents.iter().find(|agent| !ids.insert(&agent.id)) {
-            return Err(wrong(format!("two agents have the id {:?}", second.id)));
+        let prepare = |agent: Agent| agent.prepare(&limits, &retention, callers.unwrap_or(Callers::Anonymous));
+        let agents = agents.into_iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+        let mut places_by_id = foldhash::HashMap::default();
+        for (place, agent) in agents.iter().enumerate() {
+            if places_by_id.insert(agent.id.clone(), place).is_some() {
+                return Err(wrong(format!("two agents have the id {:?}", agent.id)));
+            }
         }
         if callers != Some(Callers::Trusted) && agents.iter().any(|agent| agent.extended_card.is_some()) {
             return Err(wrong(
@@ -260,17 +242,6 @@ impl Server {
             return Err(wrong("there is no agent to serve".into()));
         }
         let location: Location = store.as_deref().unwrap_or("fondaco.db").parse().map_err(|e| wrong(format!("{e}")))?;
-        let store = location.open(Access::Server { lease: limits.lease }).await;
-        let store = store.map_err(|cause| StartError::Store { location: location.to_string(), cause })?;
-
-        let engine = Arc::new(Engine::new(
-            store,
-            agents,
-            callers.unwrap_or(Callers::Anonymous),
-            limits,
-            retention,
-            Outbound::guarded(allowed_destinations),
-        ));
         let guard = Guard {
             public_url,
             public_grpc,
@@ -279,18 +250,18 @@ impl Server {
             trusted_proxies,
             local_only: callers.is_none(),
         };
-        Ok(Service {
-            upkeep: Upkeep::start(engine.clone()).await,
-            front: Arc::new(Front { engine, guard, started: SystemTime::now() }),
-            location,
-        })
+        let (outbound, made) = (Outbound::guarded(allowed_destinations), SystemTime::now());
+        Ok(Setup { agents, places_by_id, limits, retention, outbound, guard, tls, location, made })
     }
 }
 
+async fn resolve(address: &str) -> io::Result<SocketAddr> {
+    let addresses = tokio::net::lookup_host(address).await?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable.into())
+}
+
 async fn listen(address: &str) -> io::Result<TcpListener> {
-    let mut addresses: Vec<_> = tokio::net::lookup_host(address).await?.collect();
-    addresses.sort_by_key(SocketAddr::is_ipv6);
-    let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let address = resolve(address).await?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

@@ -3,11 +3,13 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use axum::Router;
-use fondaco_store::Location;
+use fondaco_store::Access;
 
 use crate::{
-    engine::Upkeep,
+    Server, StartError,
+    engine::{Engine, Upkeep},
     http::{Front, Listener},
+    setup::Setup,
 };
 
 /// A started engine. Dropping it stops the engine as a crash would.
@@ -15,10 +17,24 @@ use crate::{
 pub struct Service {
     pub(crate) upkeep: Upkeep,
     pub(crate) front: Arc<Front>,
-    pub(crate) location: Location,
 }
 
 impl Service {
+    pub(crate) async fn start(setup: Setup) -> Result<Self, StartError> {
+        let store = setup.location.open(Access::Server { lease: setup.limits.lease }).await;
+        let store = store.map_err(|cause| StartError::Store { location: setup.location.to_string(), cause })?;
+        let engine = Arc::new(Engine::new(store, setup));
+        Ok(Self { upkeep: Upkeep::start(engine.clone()).await, front: Arc::new(Front { engine }) })
+    }
+
+    /// Puts the agents and settings of `server` in place of the present ones, or changes nothing and says why.
+    ///
+    /// Turns that are queued or running go on with the functions that they began with. The store, the lease and
+    /// whether there is TLS cannot change.
+    pub fn reload(&self, server: Server) -> Result<(), StartError> {
+        self.front.engine.reload(server.into_setup(None)?)
+    }
+
     /// The routes, to nest or merge. Serve them with `ConnectInfo<SocketAddr>`, so that callers' addresses are known.
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
         self.front.router()
@@ -37,7 +53,6 @@ pub struct Listening {
     pub(crate) listener: Listener,
     pub(crate) service: Service,
     pub(crate) address: SocketAddr,
-    pub(crate) is_tls: bool,
 }
 
 impl Listening {
@@ -48,11 +63,16 @@ impl Listening {
 
     /// Its URL from this machine, with no slash at the end.
     pub fn url(&self) -> String {
-        let scheme = if self.is_tls { "https" } else { "http" };
+        let scheme = if self.service.front.engine.setup().tls.is_some() { "https" } else { "http" };
         match self.address.ip().is_unspecified() {
             true => format!("{scheme}://localhost:{}", self.address.port()),
             false => format!("{scheme}://{}", self.address),
         }
+    }
+
+    /// Reloads as [`Service::reload`] does. New connections get the certificate as its files now have it.
+    pub fn reload(&self, server: Server) -> Result<(), StartError> {
+        self.service.front.engine.reload(server.into_setup(Some(self.address))?)
     }
 
     /// Shuts down as [`Service::shutdown`] does. Reads are answered until running turns have ended.

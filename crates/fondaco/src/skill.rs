@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
-use fondaco_protocol::{AgentSkill, Content, Error, ErrorKind, Message, Part};
-use tokio::sync::Semaphore;
+use fondaco_protocol::{AgentSkill, Content, Error, ErrorKind, Json, Message, Part};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     Handler, Schema, Turn,
@@ -19,11 +19,35 @@ pub struct Skill {
     pub(crate) traits: Traits,
     pub(crate) function: Box<dyn Fn(Turn) -> Running + Send + Sync>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) places: Option<Arc<Semaphore>>,
+    pub(crate) places: Option<Places>,
     pub(crate) max_input: Option<ByteSize>,
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
     pub(crate) extended_only: bool,
+    /// For work that goes on elsewhere: gets the saved state of a task that is canceled while no turn of it runs here.
+    pub(crate) on_cancel: Option<OnCancel>,
+}
+
+type OnCancel = Box<dyn Fn(&Json) + Send + Sync>;
+
+/// A skill's concurrency.
+pub(crate) struct Places {
+    pub(crate) free: Arc<Semaphore>,
+    pub(crate) count: usize,
+}
+
+impl Places {
+    /// The same places, with their holders and their line, but now `count` of them.
+    pub(crate) fn resized(&self, count: usize) -> Self {
+        self.free.add_permits(count.saturating_sub(self.count));
+        let surplus = self.count.saturating_sub(count);
+        let held = surplus - self.free.forget_permits(surplus);
+        if held > 0 {
+            let given_back = self.free.clone().acquire_many_owned(held as u32);
+            tokio::spawn(async { given_back.await.map(OwnedSemaphorePermit::forget) });
+        }
+        Self { free: self.free.clone(), count }
+    }
 }
 
 pub(crate) fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -48,7 +72,13 @@ impl Skill {
             max_history: 100,
             safe_to_repeat: false,
             extended_only: false,
+            on_cancel: None,
         }
+    }
+
+    /// What a message names in `metadata.skill`.
+    pub fn id(&self) -> &str {
+        &self.id
     }
 
     /// A name for people. By default the id.
@@ -107,7 +137,8 @@ impl Skill {
 
     /// Runs at most this many turns at once on one server. The others wait in order, as submitted.
     pub fn concurrency(mut self, turns: usize) -> Self {
-        self.places = Some(Arc::new(Semaphore::new(turns.min(Semaphore::MAX_PERMITS))));
+        let count = turns.min(1 << 28);
+        self.places = Some(Places { free: Arc::new(Semaphore::new(count)), count });
         self
     }
 
@@ -133,6 +164,17 @@ impl Skill {
     pub fn extended_only(mut self) -> Self {
         self.extended_only = true;
         self
+    }
+
+    /// Makes a [`Reply`](crate::Reply) the task's last status message, so that callers get their task at once.
+    pub fn never_replies(mut self) -> Self {
+        self.traits.may_reply = false;
+        self
+    }
+
+    /// Only work that goes on elsewhere outlasts a server.
+    pub(crate) fn makes_checkpoints(&self) -> bool {
+        self.on_cancel.is_some()
     }
 
     /// Why `mode` cannot be an input or output mode, if it cannot.

@@ -44,7 +44,15 @@ impl Stop {
         Self(Box::new(Reason::Over))
     }
 
-    fn said(state: TaskState, message: impl Into<Message>) -> Self {
+    /// The same, with `secret` kept out of the log.
+    pub(crate) fn redacting(self, secret: &str) -> Self {
+        match *self.0 {
+            Reason::Error(_) if !secret.is_empty() => format!("{self:?}").replace(secret, "its task").into(),
+            _ => self,
+        }
+    }
+
+    pub(crate) fn said(state: TaskState, message: impl Into<Message>) -> Self {
         Self(Box::new(Reason::Said(state, message.into())))
     }
 }

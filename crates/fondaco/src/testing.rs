@@ -49,7 +49,7 @@ impl TestServer {
     /// Sends any message, and returns the task, the direct reply or the refusal.
     pub async fn call(&self, message: Message) -> Result<StreamResponse<'static>, Error> {
         let engine = &self.0.service.front.engine;
-        engine.send(&engine.caller(None, None).expect("a server has an agent"), message.into()).await
+        engine.send(&engine.hold_setup().caller(None, None).expect("a server has an agent"), message.into()).await
     }
 
     /// Shuts down gracefully.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Part, TaskState};
+use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Micros, Part, TaskState};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     Result, Skill, Stop,
-    engine::{Cause, Engine, Refusal, Run, status_saying},
+    engine::{Cause, Engine, Refusal, Run, key_of, status_saying},
 };
 
 /// One run of a skill: from a caller's message until the task ends or pauses. Clones are the same turn.
@@ -30,6 +30,8 @@ pub(crate) struct Inner {
     /// The task's first message, if that is not among them.
     opening: Option<Box<Message>>,
     number: u32,
+    /// Whether it goes on from a checkpoint that it made on a server that is gone.
+    pub(crate) is_resumed: bool,
     request_metadata: Metadata,
     accepted_output_modes: Vec<String>,
     extensions: Vec<String>,
@@ -49,6 +51,7 @@ impl Turn {
             opening: (hidden > 0 && skill.traits.input_schema.is_some()).then(|| Box::new(history[0].clone())),
             skill,
             number: fold.lifecycle().turn(),
+            is_resumed: fold.lifecycle().has_checkpoint(),
             request_metadata: fold.request_metadata().clone(),
             accepted_output_modes: fold.accepted_output_modes().to_vec(),
             extensions: fold.extensions().to_vec(),
@@ -103,6 +106,28 @@ impl Turn {
         &self.0.run.task.context
     }
 
+    /// The key to keep this conversation's memory under, and to show to other services.
+    ///
+    /// Two callers who choose the same context id get different keys, and the key does not give the id away.
+    pub fn conversation_key(&self) -> String {
+        key_of(&self.0.run.task.scope, &["conversation", self.context_id()])
+    }
+
+    /// An idempotency key: the same each time that this turn runs, and no other turn's. It gives no id away.
+    pub fn key(&self) -> String {
+        key_of(&self.0.run.task.scope, &["turn", self.task_id(), &self.0.number.to_string()])
+    }
+
+    /// The caller's tenant. Empty if it has none.
+    pub fn tenant(&self) -> &str {
+        &self.0.run.task.scope.tenant
+    }
+
+    /// Who the task belongs to, within its tenant. Empty for an anonymous caller, and `*` where all are trusted.
+    pub fn owner(&self) -> &str {
+        &self.0.run.task.scope.owner
+    }
+
     /// The metadata of the request, beside that of its message.
     pub fn request_metadata(&self) -> &Metadata {
         &self.0.request_metadata
@@ -118,6 +143,11 @@ impl Turn {
         self.0.extensions.iter().any(|active| active == uri)
     }
 
+    /// The URIs of all the extensions that the caller activated.
+    pub fn extensions(&self) -> &[String] {
+        &self.0.extensions
+    }
+
     /// What was last given to [`save`](Self::save).
     pub fn saved<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         Ok(self.0.saved.lock().as_ref().map(Json::parse).transpose()?)
@@ -127,6 +157,23 @@ impl Turn {
     pub fn save(&self, state: &impl Serialize) -> Result {
         *self.0.saved.lock() = Some(Json::of(state)?);
         Ok(())
+    }
+
+    /// Stores `state` now. If this server is lost, the function is called again with it, and the output so far is kept.
+    pub(crate) async fn checkpoint(&self, state: &impl Serialize) -> Result {
+        let saved = Some(Json::of(state)?);
+        self.emit(Event::Status { at: Micros::now(), state: TaskState::Working, message: None, saved }).await
+    }
+
+    /// Waits until the turn is over, and says whether its task is too.
+    pub(crate) async fn ends_its_task(&self) -> bool {
+        let Inner { engine, run, .. } = &*self.0;
+        run.ended().await;
+        engine.load(&run.task.scope, run.task.id).await.is_ok_and(|record| record.head.state.is_final())
+    }
+
+    pub(crate) fn has_artifacts(&self) -> bool {
+        self.0.run.inspect(|rules, _| rules.has_artifacts())
     }
 
     pub(crate) fn take_saved(&self) -> Option<Json> {
@@ -194,7 +241,7 @@ impl Turn {
 
     pub(crate) fn check_output(&self, parts: &[Part]) -> Result {
         let Some(schema) = &self.0.skill.traits.output_schema else { return Ok(()) };
-        let limit = self.0.engine.limits.task_size;
+        let limit = self.0.engine.setup().limits.task_size;
         let check = |part: &Part| match part.content.as_bytes().len() as u64 > limit.0 {
             true => Err(Cause::TooMuchOutput(limit)),
             false => schema.check_output(part).map_err(|error| Cause::InvalidOutput(error.message.into())),
@@ -211,7 +258,7 @@ impl Turn {
 
     /// Adds the agent's events to the log, and says whether so much is uncommitted that it should wait.
     pub(crate) fn record(&self, events: impl IntoIterator<Item = Event>) -> Result<bool> {
-        let limit = self.0.engine.limits.task_size;
+        let limit = self.0.engine.setup().limits.task_size;
         self.0.run.append(&self.0.engine.committer, events, limit.0).map_err(|refusal| match refusal {
             Refusal::Over => Stop::over(),
             Refusal::Illegal(cause) => cause.into(),

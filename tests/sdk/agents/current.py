@@ -1,7 +1,11 @@
-"""An agent on the official Python SDK. Usage: current.py PORT streaming|plain"""
+"""An agent on the official Python SDK. Usage: current.py PORT streaming|plain
+
+Given a path, it stops halfway until there is such a file.
+"""
 
 import asyncio
 import sys
+from pathlib import Path
 
 import grpc
 import uvicorn
@@ -23,6 +27,8 @@ class Agent(AgentExecutor):
         if text == "ask":
             return await updater.requires_input(updater.new_agent_message([types.Part(text="Size?")]))
         await updater.add_artifact([types.Part(text=text)], "a")
+        while text.startswith("/") and not Path(text).exists():
+            await asyncio.sleep(0.02)
         await updater.add_artifact([types.Part(text=", twice")], "a", append=True)
         await updater.complete()
 

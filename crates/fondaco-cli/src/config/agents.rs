@@ -1,27 +1,32 @@
 //! The `[agents]` tables.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use fondaco::{Agent, Schema, Skill};
 use serde::Deserialize;
 
-use super::document::Document;
-use crate::command::{Host, Program};
+use super::{
+    backends::{Backend, Shared, with_backend_keys},
+    document::Document,
+};
+use crate::backends::Schemas;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table, as in [agents.NAME]")]
-pub(super) struct AgentKeys {
-    name: Option<String>,
-    description: Option<String>,
-    version: Option<String>,
-    icon_url: Option<String>,
-    documentation_url: Option<String>,
-    provider: Option<ProviderKeys>,
-    input_modes: Option<Vec<MediaType>>,
-    output_modes: Option<Vec<MediaType>>,
-    skills: BTreeMap<String, SkillKeys>,
+with_backend_keys! {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields, expecting = "a table, as in [agents.NAME]")]
+    pub(super) struct AgentKeys {
+        name: Option<String>,
+        description: Option<String>,
+        version: Option<String>,
+        icon_url: Option<String>,
+        documentation_url: Option<String>,
+        provider: Option<ProviderKeys>,
+        input_modes: Option<Vec<MediaType>>,
+        output_modes: Option<Vec<MediaType>>,
+        skills: BTreeMap<String, SkillKeys>,
+    }
 }
 
 #[derive(Deserialize)]
@@ -31,25 +36,26 @@ struct ProviderKeys {
     url: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table, as in [agents.NAME.skills.NAME]")]
-struct SkillKeys {
-    name: Option<String>,
-    description: Option<String>,
-    tags: Option<Vec<String>>,
-    examples: Option<Vec<String>>,
-    input_modes: Option<Vec<MediaType>>,
-    output_modes: Option<Vec<MediaType>>,
-    command: Vec<String>,
-    input_schema: Option<PathBuf>,
-    output_schema: Option<PathBuf>,
-    #[serde(with = "humantime_serde")]
-    timeout: Option<Duration>,
-    concurrency: Option<NonZeroUsize>,
-    max_input: Option<ByteSize>,
-    max_history: Option<usize>,
-    safe_to_repeat: bool,
-    extended_only: bool,
+with_backend_keys! {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields, expecting = "a table, as in [agents.NAME.skills.NAME]")]
+    struct SkillKeys {
+        name: Option<String>,
+        description: Option<String>,
+        tags: Option<Vec<String>>,
+        examples: Option<Vec<String>>,
+        input_modes: Option<Vec<MediaType>>,
+        output_modes: Option<Vec<MediaType>>,
+        input_schema: Option<PathBuf>,
+        output_schema: Option<PathBuf>,
+        #[serde(with = "humantime_serde")]
+        timeout: Option<Duration>,
+        concurrency: Option<NonZeroUsize>,
+        max_input: Option<ByteSize>,
+        max_history: Option<usize>,
+        safe_to_repeat: bool,
+        extended_only: bool,
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -70,37 +76,42 @@ impl From<MediaType> for String {
     }
 }
 
-/// Calls the builder's method of the same name for each key that is set.
-macro_rules! set {
-    ($builder:ident from $keys:ident: $($key:ident),*) => {$(
-        if let Some(value) = $keys.$key.clone() {
-            $builder = $builder.$key(value);
-        }
-    )*};
-}
-
 impl AgentKeys {
-    pub(super) fn build(&self, id: &str, document: &Document, host: &Arc<Host>) -> Result<Agent> {
-        let no_skill = "there is no skill; add [agents.NAME.skills.NAME] with a command";
-        if let Some(fault) = Agent::id_fault(id).or(self.skills.is_empty().then_some(no_skill)) {
-            return Err(document.mistake(&["agents", id], fault));
+    pub(super) async fn build(&self, id: &str, document: &Document, shared: &mut Shared) -> Result<Agent> {
+        let table = ["agents", id];
+        if let Some(fault) = Agent::id_fault(id) {
+            return Err(document.mistake(&table, fault));
         }
-        let mut agent = Agent::new(id);
+        let (mut agent, mut skills) = self.backend(&table, document)?.import(id, shared).await?;
         set!(agent from self: name, description, version, icon_url, documentation_url, input_modes, output_modes);
         if let Some(ProviderKeys { organization, url }) = &self.provider {
             agent = agent.provider(organization, url);
         }
-        for (skill_id, skill) in document.in_file_order(&["agents", id, "skills"], &self.skills) {
-            agent = agent.skill(skill.build(["agents", id, "skills", skill_id], document, host)?);
+        for (skill_id, keys) in document.in_file_order(&["agents", id, "skills"], &self.skills) {
+            let others: Vec<_> = skills.iter().map(|skill| skill.id().to_owned()).collect();
+            let place = others.iter().position(|other| other == skill_id);
+            let imported = place.map(|place| skills.remove(place));
+            let skill = keys.build(["agents", id, "skills", skill_id], imported, &others, document, shared).await?;
+            skills.insert(place.unwrap_or(skills.len()), skill);
         }
-        Ok(agent)
+        if skills.is_empty() {
+            return Err(document.mistake(&table, "there is no skill; add [agents.NAME.skills.NAME] with a command"));
+        }
+        Ok(skills.into_iter().fold(agent, Agent::skill))
     }
 }
 
 impl SkillKeys {
-    fn build(&self, table: [&str; 4], document: &Document, host: &Arc<Host>) -> Result<Skill> {
-        let [.., id] = table;
-        let mistake = |key, fault| document.mistake(&[&table[..], &[key]].concat(), fault);
+    /// A table with no backend changes the settings of the skill that was `imported` under its id.
+    async fn build(
+        &self,
+        table: [&str; 4],
+        imported: Option<Skill>,
+        others: &[String],
+        document: &Document,
+        shared: &mut Shared,
+    ) -> Result<Skill> {
+        let ([.., id], backend) = (table, self.backend(&table, document)?);
         if let Some(fault) = Agent::id_fault(id) {
             return Err(document.mistake(&table, fault));
         }
@@ -108,17 +119,23 @@ impl SkillKeys {
             [("timeout", self.timeout == Some(Duration::ZERO)), ("max_input", self.max_input == Some(ByteSize(0)))]
         {
             if is_zero {
-                return Err(mistake(key, "must be above zero; leave it out for no limit".into()));
+                return Err(backend.mistake(key, "must be above zero; leave it out for no limit"));
             }
         }
         let schema = |key, path: &Option<PathBuf>| {
             let Some(path) = path.as_ref().map(|path| document.folder().join(path)) else { return Ok(None) };
-            Schema::read(&path).map(Some).map_err(|fault| mistake(key, format!("{}: {fault}", path.display())))
+            Schema::read(&path).map(Some).map_err(|fault| backend.mistake(key, format!("{}: {fault}", path.display())))
         };
-        let (input, output) =
-            (schema("input_schema", &self.input_schema)?, schema("output_schema", &self.output_schema)?);
-        let program = Program::find(self.command.iter().map(Into::into).collect(), document.folder());
-        let mut skill = program.map_err(|fault| mistake("command", fault))?.into_skill(id, host, input, output);
+        let schemas = Schemas {
+            input: schema("input_schema", &self.input_schema)?,
+            output: schema("output_schema", &self.output_schema)?,
+        };
+        let Some(skill) = backend.skill(id, &schemas, shared).await?.or(imported) else {
+            let known =
+                if others.is_empty() { String::new() } else { format!("; the agent has: {}", others.join(", ")) };
+            return Err(document.mistake(&table, format!("it needs a `command`, `worker`, `http` or `a2a`{known}")));
+        };
+        let mut skill = schemas.apply(skill);
         set!(skill from self: name, description, tags, examples, input_modes, output_modes, timeout, max_input, max_history);
         if let Some(turns) = self.concurrency {
             skill = skill.concurrency(turns.get());

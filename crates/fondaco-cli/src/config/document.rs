@@ -52,6 +52,20 @@ impl Document {
         })
     }
 
+    /// Every string that is a value, at any depth.
+    pub(super) fn strings(&self) -> Vec<String> {
+        let (mut found, mut waiting) = (Vec::new(), Vec::from_iter(toml::from_str::<toml::Value>(&self.text)));
+        while let Some(value) = waiting.pop() {
+            match value {
+                toml::Value::String(text) => found.push(text),
+                toml::Value::Array(items) => waiting.extend(items),
+                toml::Value::Table(table) => waiting.extend(table.into_iter().map(|entry| entry.1)),
+                _ => {}
+            }
+        }
+        found
+    }
+
     /// A mistake at this key, or in the nearest table around it if the key is missing.
     pub(super) fn mistake(&self, key: &[&str], fault: impl Display) -> Error {
         let offset = (1..=key.len()).rev().find_map(|length| self.offset_of(&key[..length]));

@@ -1,6 +1,7 @@
 //! `fondaco.toml`, and the flags that stand in for its keys.
 
 mod agents;
+mod backends;
 mod document;
 mod secrets;
 
@@ -12,14 +13,14 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use fondaco::{Callers, Limits, Retention, Server, StartError};
+use fondaco::{Callers, Limits, Retention, Server, StartError, client::Outbound};
 use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub(crate) use self::secrets::Secrets;
-use self::{agents::AgentKeys, document::Document};
-use crate::command::Host;
+pub(crate) use self::secrets::resolve;
+use self::{agents::AgentKeys, backends::Shared, document::Document, secrets::variable_of};
+use crate::backends::process::Host;
 
 const DEFAULT_FILE: &str = "fondaco.toml";
 
@@ -103,20 +104,23 @@ impl Sources {
         self.config.is_some() || Path::new(DEFAULT_FILE).exists()
     }
 
+    /// The variable that a flag reads a secret from.
+    pub(crate) fn variable(&self) -> Option<String> {
+        self.store.as_deref().and_then(variable_of).map(String::from)
+    }
+
     /// The store that the flag names, or else the file.
-    pub(crate) fn store(&self, config: &Config, secrets: &mut Secrets) -> Result<String> {
-        let named = config.keys.store.as_deref().unwrap_or("fondaco.db");
-        // Resolved even when the flag wins, so that its variable is still kept from child processes.
-        let from_file = locate_store(named, config.document.folder(), secrets);
+    pub(crate) fn store(&self, Config { keys, document }: &Config) -> Result<String> {
         match &self.store {
-            Some(flag) => locate_store(flag, Path::new(""), secrets).map_err(|fault| anyhow!("--store: {fault}")),
-            None => from_file.map_err(|fault| config.document.mistake(&["store"], fault)),
+            Some(flag) => locate_store(flag, Path::new("")).map_err(|fault| anyhow!("--store: {fault}")),
+            None => locate_store(keys.store.as_deref().unwrap_or("fondaco.db"), document.folder())
+                .map_err(|fault| document.mistake(&["store"], fault)),
         }
     }
 }
 
-pub(crate) fn locate_store(named: &str, folder: &Path, secrets: &mut Secrets) -> Result<String, String> {
-    let named = secrets.resolve(named, folder)?;
+pub(crate) fn locate_store(named: &str, folder: &Path) -> Result<String, String> {
+    let named = resolve(named, folder)?;
     match named.parse().map_err(|fault| format!("{fault}"))? {
         Location::File(path) => Ok(folder.join(path).to_str().ok_or("the path is not UTF-8")?.into()),
         _ => Ok(named),
@@ -128,8 +132,9 @@ impl Config {
         self.keys.listen.as_deref().unwrap_or("127.0.0.1:3002")
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
-        &self.keys.limits
+    /// The variables that any key reads a secret from.
+    pub(crate) fn variables(&self) -> Vec<String> {
+        self.document.strings().iter().filter_map(|text| variable_of(text)).map(String::from).collect()
     }
 
     /// Names the key that a failure to start comes from, unless a flag stood in for it.
@@ -145,7 +150,7 @@ impl Config {
     }
 
     /// The server that the file describes, but for its store.
-    pub(crate) fn server(&self, host: &Arc<Host>) -> Result<Server> {
+    pub(crate) async fn server(&self, host: &Host, hidden: &[String]) -> Result<Server> {
         let Self { keys, document } = self;
         for (key, address) in [("listen", &keys.listen), ("public_grpc", &keys.public_grpc)] {
             let has_port =
@@ -172,11 +177,9 @@ impl Config {
             return Err(document.mistake(&["cors_origins"], fault));
         }
         server = keys.cors_origins.iter().fold(server, Server::allow_origin);
-        for allowed in &keys.outbound.allow {
-            server = server.allow_private_destination(
-                allowed.parse().map_err(|fault| document.mistake(&["outbound", "allow"], fault))?,
-            );
-        }
+        let destinations = keys.outbound.allow.iter().map(|allowed| allowed.parse()).collect::<Result<Vec<_>, _>>();
+        let destinations = destinations.map_err(|fault| document.mistake(&["outbound", "allow"], fault))?;
+        server = destinations.iter().cloned().fold(server, Server::allow_private_destination);
         if let Some(callers) = keys.auth.callers {
             server = server.callers(callers);
         }
@@ -195,8 +198,11 @@ impl Config {
         if keys.agents.is_empty() {
             return Err(document.mistake(&["agents"], "there is none; add [agents.NAME.skills.NAME] with a command"));
         }
+        let (host, hidden, output_limit) = (host.clone(), hidden.to_vec(), keys.limits.task_size);
+        let outbound = Arc::new(Outbound::unguarded());
+        let mut shared = Shared { host, hidden, output_limit, destinations, outbound, pools: Vec::new() };
         for (id, agent) in document.in_file_order(&["agents"], &keys.agents) {
-            server = server.agent(agent.build(id, document, host)?);
+            server = server.agent(agent.build(id, document, &mut shared).await?);
         }
         Ok(server)
     }

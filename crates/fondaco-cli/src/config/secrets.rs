@@ -2,28 +2,16 @@
 
 use std::path::Path;
 
-/// Remembers which variables held secrets, so that child processes do not inherit them.
-#[derive(Default)]
-pub(crate) struct Secrets {
-    variables: Vec<String>,
+/// The variable that `written` is read from, if it is. Child processes do not inherit it.
+pub(crate) fn variable_of(written: &str) -> Option<&str> {
+    written.strip_prefix("env:")
 }
 
-impl Secrets {
-    pub(crate) fn resolve(&mut self, written: &str, folder: &Path) -> Result<String, String> {
-        let value = match written.split_once(':') {
-            Some(("env", name)) => {
-                self.variables.push(name.into());
-                std::env::var(name).map_err(|_| format!("the variable {name} is not set to text"))?
-            }
-            Some(("file", path)) => {
-                std::fs::read_to_string(folder.join(path)).map_err(|error| format!("{path}: {error}"))?
-            }
-            _ => return Ok(written.into()),
-        };
-        Ok(value.trim_start_matches('\u{feff}').trim().into())
-    }
-
-    pub(crate) fn variables(&self) -> &[String] {
-        &self.variables
-    }
+pub(crate) fn resolve(written: &str, folder: &Path) -> Result<String, String> {
+    let value = match (variable_of(written), written.strip_prefix("file:")) {
+        (Some(name), _) => std::env::var(name).map_err(|_| format!("the variable {name} is not set to text"))?,
+        (_, Some(path)) => std::fs::read_to_string(folder.join(path)).map_err(|error| format!("{path}: {error}"))?,
+        _ => return Ok(written.into()),
+    };
+    Ok(value.trim_start_matches('\u{feff}').trim().into())
 }

@@ -21,7 +21,7 @@ use fondaco::{
 };
 
 pub(crate) use self::screen::harmless;
-use crate::config::Secrets;
+use crate::config::resolve;
 
 /// How a command ended. 2 is for a wrong command line.
 #[derive(Clone, Copy)]
@@ -108,7 +108,7 @@ impl Target {
         if let Some(path) = &self.ca {
             builder = builder.trust(&std::fs::read(path).with_context(|| path.display().to_string())?)?;
         }
-        let secret = |written: &str| Secrets::default().resolve(written.trim(), Path::new("")).map_err(Error::msg);
+        let secret = |written: &str| resolve(written.trim(), Path::new("")).map_err(Error::msg);
         let mut client = builder.build();
         for header in &self.header {
             let (name, value) = header.split_once(':').context("a header is written as 'Name: value'")?;

@@ -82,7 +82,7 @@ impl Endpoint {
                 let bare = (is_grpc && !interface.url.contains("://")).then(|| format!("//{}", interface.url));
                 let url = found.url.join(bare.as_deref().unwrap_or(&interface.url));
                 let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
-                match url.and_then(|url| client.route(home, url)) {
+                match url.and_then(|url| client.route(home, if is_grpc { url } else { client.meant_by(home, url) })) {
                     Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version }),
                     Err(error) => obstacle = obstacle.or(Some(error)),
                 }
@@ -123,7 +123,14 @@ impl Endpoint {
         let mut answer = wire.request(&self.route, self.tenant(), call, headers).await?;
         if answer.head.is_event_stream() && answer.head.status.is_success() {
             let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
-            return Ok(Events::Sse(Box::new(Sse { answer, unread: Bytes::new(), decoder, wire })));
+            return Ok(Events::Sse(Box::new(Sse {
+                answer,
+                unread: Bytes::new(),
+                decoder,
+                wire,
+                most,
+                since_event: 0,
+            })));
         }
         let body = answer.rest(most).await?;
         let response = wire.read(call.operation(), &answer.head, text_of(&answer.head, &body)?)?;
@@ -190,20 +197,25 @@ pub(crate) struct Sse {
     unread: Bytes,
     decoder: SseDecoder,
     wire: JsonWire,
+    most: usize,
+    /// The decoder passes over comments and unknown fields without counting them.
+    since_event: usize,
 }
 
 impl Events {
     /// `silence` limits each wait for bytes, so a keep-alive starts it afresh.
     pub(crate) async fn next(&mut self, silence: Option<Duration>) -> Result<Option<Event>, Error> {
+        let too_large = || Error::BadAnswer("an event is too large".into());
         match self {
             Self::One(event) => Ok(event.take().map(|event| *event)),
             #[cfg(feature = "grpc")]
             Self::Grpc(messages) => messages.next_event(silence).await,
             Self::Sse(sse) => loop {
-                let Sse { answer, unread, decoder, wire } = &mut **sse;
+                let Sse { answer, unread, decoder, wire, most, since_event } = &mut **sse;
                 let previous = decoder.last_event_id().cloned();
-                match decoder.next(unread).transpose().map_err(|_| Error::BadAnswer("an event is too large".into()))? {
+                match decoder.next(unread).transpose().map_err(|_| too_large())? {
                     Some(SseEvent::Message(event)) if !event.data.trim().is_empty() => {
+                        *since_event = 0;
                         // An event with no id of its own inherits the last, which would then be a wrong place to resume.
                         let id =
                             event.last_event_id.filter(|id| previous.as_ref() != Some(id)).map(|id| id.to_string());
@@ -215,7 +227,8 @@ impl Events {
                     }
                     Some(_) => {}
                     None => match unless_silent(silence, answer.chunk()).await? {
-                        Some(chunk) => *unread = chunk,
+                        Some(_) if since_event > most => return Err(too_large()),
+                        Some(chunk) => (*since_event, *unread) = (*since_event + chunk.len(), chunk),
                         None => return Ok(None),
                     },
                 }

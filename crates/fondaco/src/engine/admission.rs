@@ -28,7 +28,7 @@ impl Engine {
             Box::pin(self.check_room(caller, task, webhook)).await?;
         }
         let (at, accepted_output_modes) = (Micros::now(), configuration.accepted_output_modes);
-        let claim = duplicates::claim(caller, &message, at, self.retention.retry_window());
+        let claim = duplicates::claim(caller, &message, at, self.setup().retention.retry_window());
         let request = Box::new(TurnRequest {
             at,
             message,
@@ -77,7 +77,7 @@ impl Engine {
             return self.repeat_or(caller, message, claim, takes_no_message(record.head.state)).await;
         }
         let gone = || Error::new(ErrorKind::UnsupportedOperation, "The agent no longer has the skill of this task");
-        let skill = self.skill_of(&record.identity).ok_or_else(gone)?;
+        let skill = caller.agent.skill(&record.identity.skill).ok_or_else(gone)?;
         if message.metadata.contains_key("skill") && caller.agent.skill_for(message)?.id != skill.id {
             return Err(Error::invalid(
                 "message.metadata.skill",
@@ -86,8 +86,8 @@ impl Engine {
         }
         skill.check(message, false)?;
         let replay = self.replay(&record, record.seq, true).await?;
-        if replay.input_bytes > self.limits.task_size.0 {
-            let cause = format!("The task's messages have passed the limit of {}", self.limits.task_size);
+        if replay.input_bytes > self.setup().limits.task_size.0 {
+            let cause = format!("The task's messages have passed the limit of {}", self.setup().limits.task_size);
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
         self.begin(caller, skill, replay, request, claim).await
@@ -157,7 +157,7 @@ impl Engine {
             return Err(Error::invalid("message.messageId", "this id was already used, for a different message"));
         }
         let has_reported = task.history.len() > 1 || task.status.message.is_some() || !task.artifacts.is_empty();
-        let may_reply = self.skill_of(&replay.task).is_some_and(|skill| skill.traits.may_reply);
+        let may_reply = caller.agent.skill(&replay.task.skill).is_some_and(|skill| skill.traits.may_reply);
         let may_reply = replay.head.replied || (may_reply && !has_reported);
         Ok(Following { may_reply, ..self.follow(replay) })
     }

@@ -13,7 +13,7 @@ const UNCOUNTED_BYTES: usize = 16 << 10;
 
 pub(crate) struct Budget {
     used: AtomicU64,
-    limit: u64,
+    limit: AtomicU64,
     refusal: &'static str,
 }
 
@@ -24,8 +24,13 @@ pub(crate) struct Share {
 }
 
 impl Budget {
-    pub(crate) fn new(limit: u64, refusal: &'static str) -> Arc<Self> {
-        Arc::new(Self { used: AtomicU64::new(0), limit, refusal })
+    /// It has no room until its limit is set.
+    pub(crate) fn new(refusal: &'static str) -> Arc<Self> {
+        Arc::new(Self { used: AtomicU64::new(0), limit: AtomicU64::new(0), refusal })
+    }
+
+    pub(crate) fn set_limit(&self, limit: u64) {
+        self.limit.store(limit, Ordering::Relaxed);
     }
 
     pub(crate) fn take(self: &Arc<Self>, amount: usize) -> Result<Share, Error> {
@@ -67,8 +72,10 @@ impl Share {
     fn grow(&mut self, amount: usize) -> Result<(), Error> {
         let Budget { used, limit, refusal } = &*self.budget;
         // A share that has the budget to itself may pass the limit, or it could never be served.
-        let within_limit =
-            |used: u64| used.checked_add(amount as u64).filter(|total| total <= limit || used == self.amount);
+        let within_limit = |used: u64| {
+            used.checked_add(amount as u64)
+                .filter(|total| *total <= limit.load(Ordering::Relaxed) || used == self.amount)
+        };
         used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, within_limit)
             .map_err(|_| Error::new(ErrorKind::Unavailable, *refusal))?;
         self.amount += amount as u64;

@@ -18,13 +18,22 @@ impl Engine {
         let record = self.load(caller.scope, id).await?;
         let too_late = || Error::new(ErrorKind::TaskNotCancelable, "The task has already ended");
         let start = Start::to_end(record.head, After::AnyOpenState);
+        // A turn that runs here sees the cancel for itself.
+        let skill = caller.agent.skill(&record.identity.skill).filter(|_| self.committer.live_run(id).is_none());
         let run = Run::new(Arc::new(record.identity), self.store.lease(), start, None);
         if !run.note(&self.committer, Event::status(TaskState::Canceled, None)) {
             return Err(too_late());
         }
         self.committer.schedule(run.clone());
         match run.accepted().await {
-            Ok(()) => Ok(self.replay_latest(caller.scope, id).await?.fold.into_task()),
+            Ok(()) => {
+                let fold = self.replay_latest(caller.scope, id).await?.fold;
+                if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved())
+                {
+                    on_cancel(saved);
+                }
+                Ok(fold.into_task())
+            }
             Err(End::Superseded) => Err(too_late()),
             Err(_) => Err(store_unavailable()),
         }

@@ -1,9 +1,9 @@
 //! What an agent can read of its context.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
-use fondaco_protocol::{Artifact, Content, Error, Message, Part, Role, Task};
-use fondaco_store::{Identity, Query};
+use fondaco_protocol::{Artifact, Content, Error, Json, Message, Part, Role, Task};
+use fondaco_store::{Identity, Query, Record, Scope, TaskId};
 
 use super::{Engine, store_failed};
 
@@ -16,7 +16,7 @@ impl Engine {
         'pages: loop {
             let records = self.store.list(query.clone()).await.map_err(store_failed)?.records;
             for record in records.iter().filter(|record| record.identity.id != task.id) {
-                if newest_first.len() >= limit || bytes >= self.limits.task_size.0 {
+                if newest_first.len() >= limit || bytes >= self.setup().limits.task_size.0 {
                     break 'pages;
                 }
                 let Some(replay) = self.replay_unless_purged(record, true).await? else { continue };
@@ -27,6 +27,31 @@ impl Engine {
             query.after = Some(last.into());
         }
         Ok(newest_first.into_iter().take(limit).rev().collect())
+    }
+
+    /// What the newest other tasks in `task`'s context have saved, newest first.
+    pub(crate) async fn saved_in_context(&self, task: &Identity, tasks: usize) -> Result<Vec<Json>, Error> {
+        let (scope, context) = (task.scope.clone(), Some(task.context.clone()));
+        let query = Query { scope, context, limit: tasks + 1, ..Query::default() };
+        let mut saved = Vec::new();
+        for record in self.store.list(query).await.map_err(store_failed)?.records {
+            if record.identity.id != task.id {
+                saved.extend(self.saved_in(&record).await?);
+            }
+        }
+        Ok(saved)
+    }
+
+    /// What a task has saved, if it exists in `scope`.
+    pub(crate) async fn saved_by(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Json>, Error> {
+        match self.store.load(scope, id).await.map_err(store_failed)? {
+            Some(record) => self.saved_in(&record).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn saved_in(&self, record: &Record) -> Result<Option<Json>, Error> {
+        Ok(self.replay_unless_purged(record, false).await?.and_then(|replay| replay.fold.saved().cloned()))
     }
 }
 

@@ -36,7 +36,7 @@ impl Engine {
         let (mut couriers, mut carried) = (JoinSet::new(), HashMap::default());
         let (requests, mut is_unsure) = (Arc::new(Requests::new()), false);
         loop {
-            let room = self.limits.running_tasks.saturating_sub(couriers.len()).min(AT_A_TIME);
+            let room = self.setup().limits.running_tasks.saturating_sub(couriers.len()).min(AT_A_TIME);
             // After a lost answer, this server may hold webhooks that it was never told of.
             let taken = self.store.take_due_webhooks(room, is_unsure).await;
             let was_unsure = std::mem::replace(&mut is_unsure, taken.is_err());
@@ -110,7 +110,7 @@ impl Courier {
         };
         let Ok(events) = timeout(RECHECK.1, feed.next()).await else { return Ok(Next::Continue) };
         let Some(events) = events? else { return Ok(Next::Continue) };
-        let url = engine.outbound.check(&settings.config.url)?;
+        let url = engine.setup().outbound.check(&settings.config.url)?;
         let _place = self.requests.wait_for_place(&url).await?;
         let current = engine.store.webhooks(task.id).await.map_err(store_failed)?;
         if current.iter().any(|webhook| webhook.revision == self.webhook.revision) {
@@ -158,7 +158,7 @@ impl Courier {
         headers.insert("idempotency-key", key.try_into()?);
         // A second more for each megabyte.
         let limit = REQUEST_TIMEOUT + Duration::from_micros(body.len() as u64);
-        let (outbound, body) = (&self.engine.outbound, self.engine.output_memory.hold(body)?);
+        let (outbound, body) = (&self.engine.hold_setup().outbound, self.engine.output_memory.hold(body)?);
         let status = timeout(limit, outbound.send(Method::POST, url, &headers, body)).await??.head.status;
         if status.is_success() { Ok(()) } else { Err(format!("it answered {status}").into()) }
     }

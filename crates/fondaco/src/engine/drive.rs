@@ -53,11 +53,12 @@ impl Engine {
 
         let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
         // Polled once here, which takes its place in the line in the order of arrival.
-        let mut line = skill.places.clone().map(|places| unconstrained(places.acquire_owned()).boxed());
+        let mut line = skill.places.as_ref().map(|places| unconstrained(places.free.clone().acquire_owned()).boxed());
         if let Some(place) = line.as_mut().and_then(FutureExt::now_or_never) {
             (*turn.0.place.lock(), line) = (place.ok(), None);
         }
-        if line.is_none() {
+        // A turn that goes on from a checkpoint is working wherever it stands in the line.
+        if line.is_none() || turn.0.is_resumed {
             run.note(&self.committer, Event::status(TaskState::Working, None));
         }
         let is_certain = is_new && self.committer.schedule_new(run.clone(), claim);
@@ -130,7 +131,7 @@ fn finish(turn: &Turn, ended: Result<Outcome>) -> Result {
             if !has_output {
                 turn.check_output(&reply.parts)?;
             }
-            match has_reported {
+            match has_reported || !turn.0.skill.traits.may_reply {
                 true => status_saying(TaskState::Completed, *reply, None),
                 false => Event::Replied { at: now, message: from_agent(*reply, now) },
             }

@@ -2,17 +2,16 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use fondaco_protocol::{Content, Json, Message, Metadata, Micros};
-use fondaco_store::Claim;
+use fondaco_protocol::{Content, Json, Message, Metadata, Micros, is_credential};
+use fondaco_store::{Claim, Scope};
 use sha2::{Digest as _, Sha256};
 use uuid::{Uuid, Variant};
 
 use super::Caller;
 use crate::free_form::meaning;
 
-/// Metadata that a retry may renew: trace data, signatures and payment.
-const PASSING_KEYS: [&str; 4] = ["traceparent", "tracestate", "baggage", "https://agboss.dev/a2a/mesh/v1"];
-const PASSING_PREFIXES: [&str; 3] = ["tenzro.a2a.envelope.", "x402.", "ap2."];
+/// A retry may renew these, and its credentials.
+const TRACE_KEYS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 pub(super) fn is_random_uuid(id: &str) -> bool {
     Uuid::try_parse(id).is_ok_and(|id| matches!(id.get_version_num(), 4 | 7) && id.get_variant() == Variant::RFC4122)
@@ -54,6 +53,13 @@ pub(super) fn repeats(message: &Message, first: &Message) -> bool {
     agrees(&message.task_id, &first.task_id)
         && agrees(&message.context_id, &first.context_id)
         && content(message) == content(first)
+}
+
+/// A one-way hash of `fields` within `scope`, which looks like a random UUID.
+pub(crate) fn key_of(scope: &Scope, fields: &[&str]) -> String {
+    let mut digest = Digest::default();
+    [&*scope.agent, &scope.tenant, &scope.owner].iter().chain(fields).for_each(|field| digest.add(field.as_bytes()));
+    uuid::Builder::from_random_bytes(digest.0.finalize().as_chunks().0[0]).into_uuid().into()
 }
 
 #[derive(Default)]
@@ -99,9 +105,7 @@ impl Digest {
     }
 
     fn add_metadata(&mut self, metadata: &Metadata) {
-        let passes =
-            |key: &str| PASSING_KEYS.contains(&key) || PASSING_PREFIXES.iter().any(|start| key.starts_with(start));
-        let lasting = metadata.iter().filter(|(key, _)| !passes(key));
+        let lasting = metadata.iter().filter(|(key, _)| !TRACE_KEYS.contains(&key.as_str()) && !is_credential(key));
         self.add_count(lasting.clone().count());
         for (key, value) in lasting {
             self.add(key.as_bytes());

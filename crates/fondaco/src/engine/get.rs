@@ -62,7 +62,7 @@ impl Engine {
     /// `GetTask`.
     pub(crate) async fn get(&self, caller: &Caller<'_>, request: GetTaskRequest) -> Result<Arc<Snapshot>, Error> {
         let (length, id) = (history_length(request.history_length, "historyLength")?, task_id(&request.id)?);
-        let kept_since = Micros::now().minus(self.retention.finished);
+        let kept_since = Micros::now().minus(self.setup().retention.finished);
         let snapshot = match self.finished.0.get(&id) {
             Some(finished) if finished.scope == *caller.scope && finished.updated >= kept_since => finished.snapshot,
             _ => Box::pin(self.get_from_store(caller.scope, id)).await?,

@@ -31,35 +31,32 @@ use std::{
     },
 };
 
-use fondaco_client::Outbound;
+use arc_swap::ArcSwap;
 use fondaco_protocol::{Error, ErrorKind, Micros, Version};
-use fondaco_store::{Identity, Scope, Store, StoreError, TaskId};
+use fondaco_store::{Scope, Store, StoreError, TaskId};
 use tokio::sync::Notify;
 
 pub(crate) use self::{
     budget::{Budget, Share},
     cause::{Cause, status_saying},
     dispatch::Answer,
+    duplicates::key_of,
     run::{Refusal, Run},
     updates::{Update, Updates},
     upkeep::Upkeep,
 };
 use self::{committer::Committer, get::FinishedTasks};
-use crate::{Callers, Limits, Retention, Skill, agent::Served};
+use crate::{StartError, agent::Served, setup::Setup};
 
 pub(crate) struct Engine {
-    pub(crate) limits: Limits,
+    setup: ArcSwap<Setup>,
     pub(crate) committer: Committer,
     pub(crate) input_memory: Arc<Budget>,
     pub(crate) output_memory: Arc<Budget>,
-    retention: Retention,
     store: Arc<dyn Store>,
-    /// Each agent, with the scope of its callers who have no credentials.
-    agents: Vec<(Served, Arc<Scope>)>,
     running_tasks: Arc<Budget>,
     streams: Arc<Budget>,
     finished: FinishedTasks,
-    outbound: Outbound,
     webhooks_due: Notify,
     phase: AtomicU8,
 }
@@ -82,41 +79,56 @@ pub(crate) struct Caller<'a> {
     pub(crate) extensions: Vec<String>,
 }
 
+impl<'a> Caller<'a> {
+    pub(crate) fn new(agent: &'a Served, address: Option<IpAddr>) -> Self {
+        Self { agent, scope: &agent.common_scope, address, version: Version::Current, extensions: Vec::new() }
+    }
+}
+
 impl Engine {
-    pub(crate) fn new(
-        store: Arc<dyn Store>,
-        agents: Vec<Served>,
-        callers: Callers,
-        limits: Limits,
-        retention: Retention,
-        outbound: Outbound,
-    ) -> Self {
-        let owner = if callers == Callers::Trusted { "*" } else { "" };
-        let with_scope = |agent: Served| {
-            let scope = Scope { agent: agent.id.clone(), tenant: String::new(), owner: owner.into() };
-            (agent, Arc::new(scope))
-        };
-        Self {
+    pub(crate) fn new(store: Arc<dyn Store>, setup: Setup) -> Self {
+        let engine = Self {
             committer: Committer::new(store.clone()),
-            input_memory: Budget::new(limits.input_memory.0, "The server holds too much input to take more"),
-            output_memory: Budget::new(limits.output_memory.0, "The server holds too many answers to make another"),
-            running_tasks: Budget::new(limits.running_tasks as u64, "The server runs too many tasks to take another"),
-            streams: Budget::new(limits.streams as u64, "The server has too many open streams to open another"),
-            agents: agents.into_iter().map(with_scope).collect(),
+            input_memory: Budget::new("The server holds too much input to take more"),
+            output_memory: Budget::new("The server holds too many answers to make another"),
+            running_tasks: Budget::new("The server runs too many tasks to take another"),
+            streams: Budget::new("The server has too many open streams to open another"),
             finished: FinishedTasks::new(),
             phase: AtomicU8::new(Phase::Serving as u8),
             webhooks_due: Notify::new(),
-            outbound,
-            limits,
-            retention,
+            setup: ArcSwap::from_pointee(setup),
             store,
-        }
+        };
+        engine.set_budgets();
+        engine
     }
 
-    /// A caller of the agent with this id, or of the first.
-    pub(crate) fn caller(&self, agent: Option<&str>, address: Option<IpAddr>) -> Option<Caller<'_>> {
-        let (agent, scope) = self.agents.iter().find(|(served, _)| agent.is_none_or(|id| served.id == id))?;
-        Some(Caller { agent, scope, address, version: Version::Current, extensions: Vec::new() })
+    /// For a quick look. To keep it over a wait, use [`Self::hold_setup`].
+    pub(crate) fn setup(&self) -> arc_swap::Guard<Arc<Setup>> {
+        self.setup.load()
+    }
+
+    pub(crate) fn hold_setup(&self) -> Arc<Setup> {
+        self.setup.load_full()
+    }
+
+    pub(crate) fn reload(&self, mut next: Setup) -> Result<(), StartError> {
+        let present = self.hold_setup();
+        if let Some(setting) = present.obstacle_to(&next) {
+            return Err(StartError::Settings(format!("only a restart can change {setting}")));
+        }
+        next.follow_on(&present);
+        self.setup.store(Arc::new(next));
+        self.set_budgets();
+        Ok(())
+    }
+
+    fn set_budgets(&self) {
+        let limits = &self.setup().limits;
+        self.input_memory.set_limit(limits.input_memory.0);
+        self.output_memory.set_limit(limits.output_memory.0);
+        self.running_tasks.set_limit(limits.running_tasks as u64);
+        self.streams.set_limit(limits.streams as u64);
     }
 
     /// Whether new work would be taken.
@@ -125,10 +137,6 @@ impl Engine {
             return Err(shutting_down());
         }
         if self.committer.is_failing() || !self.store.is_reachable() { Err(store_unavailable()) } else { Ok(()) }
-    }
-
-    fn skill_of(&self, task: &Identity) -> Option<&Arc<Skill>> {
-        self.caller(Some(&task.scope.agent), None)?.agent.skill(&task.skill)
     }
 
     fn has_reached(&self, phase: Phase) -> bool {

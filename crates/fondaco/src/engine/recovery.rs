@@ -30,24 +30,30 @@ impl Engine {
     }
 
     async fn adopt(self: &Arc<Self>, record: Record) -> Result<Arc<Run>, Error> {
-        let Some(skill) = self.skill_of(&record.identity) else {
+        let Some(skill) = self.setup().skill_of(&record.identity) else {
             return Ok(self.fail_orphan(record, &Cause::SkillGone));
         };
         let has_begun = record.head.state == TaskState::Working;
-        if has_begun && !skill.safe_to_repeat {
+        if has_begun && !skill.safe_to_repeat && !skill.makes_checkpoints() {
             return Ok(self.fail_orphan(record, &Cause::Interrupted));
         }
         let mut replay = match self.replay(&record, record.seq, true).await {
             Err(error) if error.kind == ErrorKind::Internal => return Ok(self.fail_orphan(record, &Cause::Interrupted)),
             other => other?,
         };
+        if replay.fold.lifecycle().has_checkpoint() && skill.makes_checkpoints() {
+            return self.start_turn(self.take_slot()?, &skill, &mut replay, None, None);
+        }
+        if has_begun && !skill.safe_to_repeat {
+            return Ok(self.fail_orphan(record, &Cause::Interrupted));
+        }
         if has_begun && replay.fold.lifecycle().restarts() >= MOST_RESTARTS {
             return Ok(self.fail_orphan(record, &Cause::RepeatedTooOften(MOST_RESTARTS + 1)));
         }
         replay.output_bytes = replay.output_before_turn;
         self.start_turn(
             self.take_slot()?,
-            skill,
+            &skill,
             &mut replay,
             has_begun.then(|| Event::Restarted { at: Micros::now() }),
             None,

@@ -34,7 +34,7 @@ impl Replay {
 }
 
 impl Engine {
-    pub(super) async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Record, Error> {
+    pub(crate) async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Record, Error> {
         self.store.load(scope, id).await.map_err(store_failed)?.ok_or_else(Error::task_not_found)
     }
 

@@ -21,8 +21,9 @@ impl Engine {
     }
 
     pub(super) async fn keep_releasing_strays(self: Arc<Self>) {
+        let lease = self.setup().limits.lease;
         loop {
-            tokio::time::sleep(self.limits.lease).await;
+            tokio::time::sleep(lease).await;
             // While the store is failing, a run may be in it without our knowing.
             if !self.committer.is_failing() {
                 let _ =

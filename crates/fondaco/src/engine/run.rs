@@ -196,7 +196,7 @@ impl Run {
         self.state.lock().is_over()
     }
 
-    pub(super) fn inspect<T>(&self, look: impl FnOnce(&Lifecycle, bool) -> T) -> T {
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Lifecycle, bool) -> T) -> T {
         let state = self.state.lock();
         look(&state.lifecycle, state.has_reported)
     }
@@ -205,6 +205,11 @@ impl Run {
     pub(crate) async fn flushed(&self) -> Result<(), End> {
         let appended = self.state.lock().appended;
         self.until(|state| if state.committed >= appended { Some(Ok(())) } else { state.end.map(Err) }).await
+    }
+
+    /// Waits until it will write no more.
+    pub(crate) async fn ended(&self) {
+        self.until(|state| state.end).await;
     }
 
     /// Waits for the outcome of the first write, but not for a store that is failing.
@@ -351,5 +356,5 @@ impl State {
 
 /// Whether `event` says no more than that the agent has begun.
 pub(super) fn is_bare_start(event: &Event) -> bool {
-    matches!(event, Event::Status { state: TaskState::Working, message: None, .. })
+    matches!(event, Event::Status { state: TaskState::Working, message: None, saved: None, .. })
 }

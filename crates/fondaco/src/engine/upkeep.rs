@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use super::{Cause, Engine, Phase, run::End};
+use crate::Retention;
 
 /// How long a shutdown waits for the store to take the last events.
 const FLUSH_GRACE: Duration = Duration::from_secs(5);
@@ -44,7 +45,8 @@ impl Upkeep {
         let engine = &self.engine;
         engine.phase.store(Phase::Draining as u8, Ordering::SeqCst);
         self.chores.shutdown().await;
-        let _ = timeout(engine.limits.shutdown_grace, engine.idle()).await;
+        let grace = engine.setup().limits.shutdown_grace;
+        let _ = timeout(grace, engine.idle()).await;
         let _ = timeout(FLUSH_GRACE, engine.interrupt_all()).await;
         engine.stop();
     }
@@ -62,16 +64,17 @@ impl Drop for Upkeep {
 
 impl Engine {
     async fn keep_adopting(self: Arc<Self>) {
+        let pause = (self.setup().limits.lease / 5).min(Duration::from_secs(1));
         loop {
-            sleep((self.limits.lease / 5).min(Duration::from_secs(1))).await;
+            sleep(pause).await;
             let _ = self.adopt_orphans().await;
         }
     }
 
     async fn keep_purging(self: Arc<Self>) {
-        let (finished, paused) = (self.retention.finished, self.retention.paused);
-        let pause = (finished.min(paused) / 2).clamp(Duration::from_millis(100), Duration::from_secs(60));
         loop {
+            let Retention { finished, paused, .. } = self.setup().retention;
+            let pause = (finished.min(paused) / 2).clamp(Duration::from_millis(100), Duration::from_secs(60));
             let now = Micros::now();
             match self.store.purge(now.minus(finished), now.minus(paused)).await {
                 Ok(purged) if purged.is_empty() => sleep(pause).await,
@@ -94,8 +97,8 @@ impl Engine {
     async fn interrupt_all(&self) {
         while !self.running_tasks.is_unused() {
             for run in self.committer.live_runs().into_iter().filter(|run| !run.is_over()) {
-                let is_queued = run.inspect(|rules, _| rules.state() == TaskState::Submitted);
-                match is_queued || self.skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat) {
+                let can_wait = run.inspect(|rules, _| rules.state() == TaskState::Submitted || rules.has_checkpoint());
+                match can_wait || self.setup().skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat) {
                     true => self.committer.cut(&run, End::Abandoned),
                     false => run.fail(&self.committer, &Cause::Interrupted),
                 }

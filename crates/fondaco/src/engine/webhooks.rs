@@ -51,7 +51,7 @@ impl Engine {
     /// The same for a webhook that comes with a message and for one that comes by itself.
     pub(super) fn check_webhook(&self, caller: &Caller, mut config: PushConfig) -> Result<Settings, Error> {
         self.check_webhooks_are_on()?;
-        self.outbound.check(&config.url).map_err(|fault| Error::invalid("url", fault))?;
+        self.setup().outbound.check(&config.url).map_err(|fault| Error::invalid("url", fault))?;
         // So that a retry, or the same webhook with each turn, does not add a second.
         if config.id.is_empty() {
             config.id = short_hash(&config.url);
@@ -78,7 +78,7 @@ impl Engine {
             failures: 0,
             due: Some(Micros(0)),
         };
-        if !self.store.put_webhook(webhook, self.limits.webhooks_per_task).await.map_err(store_failed)? {
+        if !self.store.put_webhook(webhook, self.setup().limits.webhooks_per_task).await.map_err(store_failed)? {
             return Err(self.too_many_webhooks());
         }
         self.webhooks_due.notify_one();
@@ -88,7 +88,7 @@ impl Engine {
     /// Refuses a message before its turn starts, if its webhook would be one too many.
     pub(super) async fn check_room(&self, caller: &Caller<'_>, task: &str, settings: &Settings) -> Result<(), Error> {
         let others = self.list_webhooks(caller, task).await?.into_iter().filter(|other| other.id != settings.config.id);
-        if others.count() < self.limits.webhooks_per_task { Ok(()) } else { Err(self.too_many_webhooks()) }
+        if others.count() < self.setup().limits.webhooks_per_task { Ok(()) } else { Err(self.too_many_webhooks()) }
     }
 
     pub(super) async fn create_webhook(&self, caller: &Caller<'_>, config: PushConfig) -> Result<PushConfig, Error> {
@@ -128,13 +128,13 @@ impl Engine {
 
     fn check_webhooks_are_on(&self) -> Result<(), Error> {
         let refusal = Error::new(ErrorKind::PushNotificationNotSupported, "This agent sends no push notifications");
-        if self.limits.webhooks_per_task == 0 { Err(refusal) } else { Ok(()) }
+        if self.setup().limits.webhooks_per_task == 0 { Err(refusal) } else { Ok(()) }
     }
 
     fn too_many_webhooks(&self) -> Error {
         Error::invalid(
             "id",
-            format!("a task has at most {} push notification configurations", self.limits.webhooks_per_task),
+            format!("a task has at most {} push notification configurations", self.setup().limits.webhooks_per_task),
         )
     }
 }

@@ -59,7 +59,7 @@ impl<B: Incoming> Unread<B> {
         if received.bytes.starts_with("\u{feff}".as_bytes()) {
             received.bytes = received.bytes.slice(3..);
         }
-        let depth = engine.limits.json_depth;
+        let depth = engine.setup().limits.json_depth;
         if nests_deeper_than(&received.bytes, depth) {
             return Err(Error::new(ErrorKind::InvalidRequest, format!("The JSON nests deeper than {depth} levels")));
         }
@@ -91,7 +91,7 @@ impl<B: Incoming> Unread<B> {
     }
 
     async fn read(&mut self, engine: &Engine) -> Result<Received, Error> {
-        let limit = engine.limits.request_size;
+        let limit = engine.setup().limits.request_size;
         let too_large = || Error::new(ErrorKind::TooLarge, format!("The request is larger than the limit of {limit}"));
         let (mut share, mut chunks, mut size) = (None, Chunks::default(), 0);
         let (mut deadline, mut paid_for) = (None, 0);

@@ -10,11 +10,11 @@ use super::{exchange::Exchange, json};
 
 /// One card that clients of both versions read: each passes over the other's fields.
 pub(super) fn addressed(card: &AgentCard, exchange: &Exchange) -> AgentCard {
-    let Exchange { front, head, arrival, agent, .. } = exchange;
-    let base = front.guard.base_url(head, *arrival) + &agent.map(|id| format!("/agents/{id}")).unwrap_or_default();
+    let Exchange { setup, head, arrival, agent, .. } = exchange;
+    let base = setup.guard.base_url(head, *arrival) + &agent.map(|id| format!("/agents/{id}")).unwrap_or_default();
     let over_http = [("JSONRPC", format!("{base}/a2a")), ("HTTP+JSON", format!("{base}/rest"))];
     let interfaces = |version| over_http.iter().map(move |(binding, url)| AgentInterface::new(url, binding, version));
-    let grpc = front.guard.grpc_address(head, *arrival).map(|address| {
+    let grpc = setup.guard.grpc_address(head, *arrival).map(|address| {
         let mut interface = AgentInterface::new(address, "GRPC", Version::Current);
         // gRPC has no room for a path.
         interface.tenant = agent.map(String::from);
@@ -42,10 +42,8 @@ pub(super) fn answer(exchange: &Exchange) -> Response<Body> {
     };
     let headers = response.headers_mut();
     headers.insert(header::ETAG, etag.try_into().expect("hex is a header value"));
-    headers.insert(
-        header::LAST_MODIFIED,
-        httpdate::fmt_http_date(exchange.front.started).try_into().expect("a date is too"),
-    );
+    headers
+        .insert(header::LAST_MODIFIED, httpdate::fmt_http_date(exchange.setup.made).try_into().expect("a date is too"));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=300"));
     headers.insert(header::VARY, HeaderValue::from_static("X-Forwarded-Host, X-Forwarded-Proto, X-Forwarded-Prefix"));
     response

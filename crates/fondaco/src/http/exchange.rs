@@ -7,10 +7,14 @@ use axum::{
 use fondaco_protocol::{AgentCard, Call, Error, Version};
 
 use super::{Arrival, EXTENSION_HEADERS, Front, card, header_text};
-use crate::engine::{Answer, Caller};
+use crate::{
+    engine::{Answer, Caller},
+    setup::Setup,
+};
 
 pub(super) struct Exchange<'a> {
     pub(super) front: &'a Front,
+    pub(super) setup: &'a Setup,
     pub(super) head: &'a Parts,
     pub(super) arrival: Arrival<'a>,
     /// The agent's id, if the request names it.
@@ -34,7 +38,7 @@ impl Exchange<'_> {
     /// For a binding that names the agent in its body.
     #[cfg(feature = "grpc")]
     pub(super) fn turn_to(&mut self, agent: &str) -> Option<()> {
-        self.caller = self.front.engine.caller(Some(agent), self.caller.address)?;
+        self.caller = self.setup.caller(Some(agent), self.caller.address)?;
         self.agent = Some(&self.caller.agent.id);
         self.activate_extensions();
         Some(())

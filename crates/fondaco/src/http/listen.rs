@@ -38,9 +38,9 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn start(listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<Front>) -> Self {
+    pub(crate) fn start(listener: TcpListener, front: Arc<Front>) -> Self {
         let (closing, closed) = watch::channel(());
-        Self { closing, accepting: tokio::spawn(accept(listener, tls, front, closed)) }
+        Self { closing, accepting: tokio::spawn(accept(listener, front, closed)) }
     }
 
     pub(crate) async fn close(self) {
@@ -49,7 +49,7 @@ impl Listener {
     }
 }
 
-async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<Front>, mut closed: watch::Receiver<()>) {
+async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Receiver<()>) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -57,8 +57,12 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<Fron
             _ = closed.changed() => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
-                Ok(_) if connections.len() >= front.engine.limits.connections => {}
-                Ok((stream, peer)) => drop(connections.spawn(Connection { peer, front: front.clone(), closed: closed.clone(), is_tls: tls.is_some() }.serve(stream, tls.clone()))),
+                Ok(_) if connections.len() >= front.engine.setup().limits.connections => {}
+                Ok((stream, peer)) => {
+                    let tls = front.engine.setup().tls.clone();
+                    let connection = Connection { peer, front: front.clone(), closed: closed.clone(), is_tls: tls.is_some() };
+                    connections.spawn(connection.serve(stream, tls));
+                }
                 // Out of descriptors, most likely. Trying again at once would spin.
                 Err(error) => {
                     tracing::warn!(%error, "a connection could not be accepted");
@@ -97,7 +101,7 @@ impl Connection {
     /// HTTP/2 is known by the TLS handshake or by its first bytes. Its state and that of TLS are boxed, so that a plain
     /// connection does not carry the room for them.
     async fn serve(mut self, stream: TcpStream, tls: Option<TlsAcceptor>) {
-        let (patience, mut start) = (self.front.engine.limits.read_timeout, [0; 2]);
+        let (patience, mut start) = (self.front.engine.setup().limits.read_timeout, [0; 2]);
         tokio::select! {
             peeked = timeout(patience, stream.peek(&mut start)) => if !matches!(peeked, Ok(Ok(1..))) { return },
             _ = self.closed.changed() => return,
@@ -110,7 +114,8 @@ impl Connection {
     }
 
     async fn serve_tls(self, socket: Socket, tls: TlsAcceptor) {
-        let Ok(Ok(stream)) = timeout(self.front.engine.limits.read_timeout, tls.accept(socket)).await else { return };
+        let patience = self.front.engine.setup().limits.read_timeout;
+        let Ok(Ok(stream)) = timeout(patience, tls.accept(socket)).await else { return };
         match stream.get_ref().1.alpn_protocol() {
             Some(b"h2") => self.serve_http2(stream).await,
             _ => self.serve_http1(stream).await,
@@ -125,12 +130,13 @@ impl Connection {
         let (arrival, front) = (self.arrival(), &*self.front);
         let service = service_fn(|request| front.answer(request, arrival).map(Ok::<_, Infallible>));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(front.engine.limits.read_timeout);
+        builder.timer(TokioTimer::new()).header_read_timeout(front.engine.setup().limits.read_timeout);
         until_closed!(builder.serve_connection(TokioIo::new(io), service), self.closed);
     }
 
     async fn serve_http2(mut self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let (arrival, limits, has_asked) = (self.arrival(), &self.front.engine.limits, AtomicBool::new(false));
+        let (arrival, limits, has_asked) =
+            (self.arrival(), self.front.engine.setup().limits.clone(), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
             let front = self.front.clone();

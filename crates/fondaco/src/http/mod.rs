@@ -15,7 +15,7 @@ mod socket;
 mod streaming;
 pub(crate) mod tls;
 
-use std::{net::SocketAddr, sync::Arc, time::SystemTime};
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
@@ -67,8 +67,6 @@ const EXTENSION_HEADERS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
 /// Answers HTTP requests, from our own listener or from an axum router.
 pub(crate) struct Front {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) guard: Guard,
-    pub(crate) started: SystemTime,
 }
 
 /// Where a request came in.
@@ -95,7 +93,8 @@ impl Front {
 
     async fn answer(&self, request: Request<impl Incoming>, arrival: Arrival<'_>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let mut body = Unread::new(body, &head.headers, &self.engine.limits);
+        let setup = &*self.engine.hold_setup();
+        let mut body = Unread::new(body, &head.headers, &setup.limits);
         let (agent, path) = match head.uri.path().strip_prefix("/agents/") {
             Some(rest) => rest.find('/').map_or((Some(rest), "/"), |slash| (Some(&rest[..slash]), &rest[slash..])),
             None => (None, head.uri.path()),
@@ -104,13 +103,13 @@ impl Front {
             Some(start) => Some((*route, path.strip_prefix(start)?)),
             None => (*known == path).then_some((*route, "")),
         });
-        let caller = self.engine.caller(agent, self.guard.client_address(&head.headers, arrival.peer));
+        let caller = setup.caller(agent, setup.guard.client_address(&head.headers, arrival.peer));
         let (Some((route, rest)), Some(caller)) = (route, caller) else {
             return plain(StatusCode::NOT_FOUND, "Not found. The agent's card is at /.well-known/agent-card.json\n");
         };
-        let mut exchange = Exchange { front: self, head: &head, arrival, agent, caller };
+        let mut exchange = Exchange { front: self, setup, head: &head, arrival, agent, caller };
         exchange.activate_extensions();
-        let mut response = match (route, self.guard.check(&head, arrival)) {
+        let mut response = match (route, setup.guard.check(&head, arrival)) {
             // Balancers probe by address, and the answer gives nothing away.
             (Route::Health, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| self.health()),
             (_, Err(error)) => refusal(route, &error),
@@ -123,8 +122,8 @@ impl Front {
             (Route::Grpc, _) => Box::pin(grpc::answer(&mut exchange, rest, &mut body)).await,
         };
         exchange.echo_extensions(&mut response);
-        if !self.guard.cors_origins.is_empty() {
-            cors::allow(&self.guard.cors_origins, &head, &mut response);
+        if !setup.guard.cors_origins.is_empty() {
+            cors::allow(&setup.guard.cors_origins, &head, &mut response);
         }
         response
     }

@@ -68,7 +68,7 @@ fn encode(framing: &impl Framing, updates: &Updates, update: &Update) -> Vec<u8>
 
 /// A response of server-sent events.
 pub(super) fn events(updates: Updates, framing: impl Framing, engine: &Engine) -> Response<Body> {
-    let (frames, period) = (Box::pin(frames(updates, framing, engine)), engine.limits.keep_alive);
+    let (frames, period) = (Box::pin(frames(updates, framing, engine)), engine.setup().limits.keep_alive);
     let body = KeptAlive { frames, period, silence: Box::pin(sleep(period)), sent: false };
     let mut response = super::respond(StatusCode::OK, "text/event-stream", Body::new(body));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -1,12 +1,10 @@
-//! What becomes of a command's standard output and error.
+//! From a stream of bytes to a task's output.
 
 use bytesize::ByteSize;
 use fondaco::{Artifact, Json, Part, Result, Schema, Turn};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 const CHUNK_BYTES: usize = 64 << 10;
-const LONGEST_LOG_LINE: u64 = 4 << 10;
-const MOST_LOG_LINES: usize = 1000;
 
 /// Streams output as text while it is UTF-8. If it turns out not to be, all of it becomes one file.
 pub(super) async fn relay(mut stdout: impl AsyncRead + Unpin, turn: &Turn, limit: ByteSize) -> Result<Option<Part>> {
@@ -55,7 +53,7 @@ pub(super) async fn value(
 }
 
 /// Output that is held here has not yet been counted by the engine.
-async fn read_rest(
+pub(super) async fn read_rest(
     stdout: impl AsyncRead + Unpin,
     mut bytes: Vec<u8>,
     turn: &Turn,
@@ -71,17 +69,4 @@ async fn read_rest(
 
 fn as_file(bytes: Vec<u8>) -> Part {
     Part::file(bytes, "application/octet-stream").named("output")
-}
-
-/// Logs standard error, escaped, so that a program cannot forge a log line or drive the terminal.
-pub(super) async fn log(stderr: impl AsyncRead + Unpin, task: String) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    for _ in 0..MOST_LOG_LINES {
-        let Ok(1..) = (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await else { return };
-        tracing::info!(%task, "stderr: {:?}", String::from_utf8_lossy(line.trim_ascii_end()));
-        line.clear();
-    }
-    if let Ok(bytes @ 1..) = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await {
-        tracing::info!(%task, "stderr: {bytes} more bytes are not shown");
-    }
 }

@@ -1,0 +1,63 @@
+//! Serving as the whole program: logs, signals and the banner.
+
+use std::{fmt::Display, io, pin::pin};
+
+use futures_util::{StreamExt, stream};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::{Listening, Server, StartError, banner};
+
+fn listen_for(kind: SignalKind) -> Result<Signal, StartError> {
+    signal(kind).map_err(|cause| StartError::Listen { address: "signals".into(), cause })
+}
+
+/// Logs to standard error, unless the program has set a `tracing` subscriber. [`Server::serve`] does this by itself.
+pub fn log_to_stderr() {
+    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+}
+
+impl Server {
+    /// Serves as the whole program, until SIGINT or SIGTERM, and then shuts down gracefully. A second signal cuts that short.
+    ///
+    /// It prints the URL and a call to try, raises the limit on open files, and logs to standard error unless the
+    /// program has set a `tracing` subscriber.
+    pub async fn serve(self, address: impl AsRef<str>) -> Result<(), StartError> {
+        self.serve_beside(address.as_ref(), async |_| std::future::pending().await).await
+    }
+
+    /// The same, and on each SIGHUP it [reloads](Listening::reload) with the server that `next` gives.
+    /// If that fails, the cause is logged and nothing changes.
+    pub async fn serve_reloading<Fault: Display>(
+        self,
+        address: impl AsRef<str>,
+        mut next: impl AsyncFnMut() -> Result<Self, Fault>,
+    ) -> Result<(), StartError> {
+        let mut hangups = listen_for(SignalKind::hangup())?;
+        let keep_reloading = async |listening: &Listening| {
+            while hangups.recv().await.is_some() {
+                let server = next().await.map_err(|fault| format!("{fault:#}"));
+                match server.and_then(|server| listening.reload(server).map_err(|fault| fault.to_string())) {
+                    Ok(()) => tracing::info!("reloaded"),
+                    Err(fault) => tracing::error!("not reloaded, so the old settings stay: {fault:?}"),
+                }
+            }
+        };
+        self.serve_beside(address.as_ref(), keep_reloading).await
+    }
+
+    async fn serve_beside(self, address: &str, work: impl AsyncFnOnce(&Listening)) -> Result<(), StartError> {
+        log_to_stderr();
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let each = |kind| listen_for(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
+        let mut stops = pin!(stream::select(each(SignalKind::interrupt())?, each(SignalKind::terminate())?));
+
+        let listening = self.bind(address).await?;
+        let _ = io::Write::write_all(&mut io::stdout(), banner::text(&listening).as_bytes());
+        tokio::select! { _ = stops.next() => {}, () = work(&listening) => {} }
+        tracing::info!("shutting down once running tasks end; signal again to stop now");
+        tokio::select! { () = listening.shutdown() => {}, _ = stops.next() => {} }
+        Ok(())
+    }
+}

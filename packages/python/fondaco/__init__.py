@@ -1,0 +1,34 @@
+"""Write an A2A agent as plain functions, and have Fondaco serve it.
+
+from fondaco import serve
+
+def shout(text: str) -> str:
+    return text.upper()
+
+serve(shout)
+"""
+
+from .content import Artifact, Data, File, Link, Message, Part, Progress, Reply
+from .runtime import serve
+from .skills import Skill
+from .turn import Ask, AskForAuth, Caller, Canceled, Fail, Reject, Turn
+
+__all__ = [
+    "Artifact",
+    "Ask",
+    "AskForAuth",
+    "Caller",
+    "Canceled",
+    "Data",
+    "Fail",
+    "File",
+    "Link",
+    "Message",
+    "Part",
+    "Progress",
+    "Reject",
+    "Reply",
+    "Skill",
+    "Turn",
+    "serve",
+]

@@ -1,0 +1,233 @@
+// Running one turn, on whichever thread. index.d.ts documents what a skill sees of it.
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { inspect } from "node:util";
+
+import { Reply, readArtifact, readMessage, writeArtifact, writeContent } from "./content.js";
+
+/** @import { Artifact, Message, Skill, StandardSchema, Turn as PublicTurn } from "./index.d.ts" */
+
+/**
+ * How a thread reaches the server.
+ * @typedef {object} Wire
+ * @property {(line: object, endsTurn?: boolean) => void} send
+ * @property {() => void} listen Takes in what has come, for a function that gives the event loop no chance to.
+ */
+
+/** The turn that the running code belongs to. @type {AsyncLocalStorage<number>} */
+export const runningTurn = new AsyncLocalStorage();
+
+class Stop extends Error {
+  kind = "fail";
+
+  /** @param {unknown} content */
+  constructor(content) {
+    super(typeof content === "string" ? content : undefined);
+    this.content = content;
+  }
+}
+
+export class Fail extends Stop {}
+
+export class Ask extends Stop {
+  kind = "ask";
+}
+
+export class AskForAuth extends Stop {
+  kind = "askForAuth";
+}
+
+export class Reject extends Stop {
+  kind = "reject";
+}
+
+/** @implements {PublicTurn} */
+export class Turn {
+  #line;
+  #wire;
+  #isCanceled = false;
+  /** @type {AbortController | undefined} */
+  #aborter;
+  /** @type {((value: any) => void)[]} */
+  #waiting = [];
+  /** @type {{ saved?: unknown }} */
+  #kept = {};
+
+  /** @param {any} line @param {Wire} wire */
+  constructor(line, wire) {
+    this.#line = line;
+    this.#wire = wire;
+    this.message = readMessage(line.message);
+    this.number = line.number;
+    /** @type {Message[]} */
+    this.history = line.history.map(readMessage);
+    this.saved = line.saved;
+    this.caller = { values: {}, ...line.caller };
+    this.conversation = line.conversation;
+    this.key = line.key;
+    this.taskId = line.message.taskId;
+    this.contextId = line.message.contextId;
+    this.requestMetadata = line.metadata;
+    this.acceptedOutputModes = line.acceptedOutputModes;
+    this.extensions = line.extensions;
+  }
+
+  get text() {
+    return this.message.text;
+  }
+
+  get canceled() {
+    this.#wire.listen();
+    return this.#isCanceled;
+  }
+
+  get signal() {
+    this.#aborter ??= new AbortController();
+    if (this.#isCanceled) this.#aborter.abort();
+    return this.#aborter.signal;
+  }
+
+  /** @param {unknown} chunk */
+  write(chunk) {
+    this.#send("write", writeContent(chunk));
+  }
+
+  /** @param {Artifact} chunk */
+  append(chunk, last = false) {
+    this.#send("append", { artifact: writeArtifact(chunk), last });
+  }
+
+  /** @param {Artifact} artifact */
+  put(artifact) {
+    this.#send("put", { artifact: writeArtifact(artifact) });
+  }
+
+  /** @param {unknown} note */
+  progress(note) {
+    this.#send("progress", writeContent(note));
+  }
+
+  /** @param {unknown} state */
+  save(state) {
+    this.saved = this.#kept.saved = JSON.parse(JSON.stringify(state) ?? "null");
+  }
+
+  async contextHistory() {
+    return (await this.#request("contextHistory")).map(readMessage);
+  }
+
+  async artifacts() {
+    return (await this.#request("artifacts")).map(readArtifact);
+  }
+
+  /** Takes a cancel or an answer. @param {any} line */
+  hear(line) {
+    if (line.type === "answer") this.#waiting[line.request]?.(line.value);
+    if (line.type !== "cancel") return;
+    this.#isCanceled = true;
+    this.#aborter?.abort();
+    for (const answer of this.#waiting) answer(null);
+  }
+
+  /**
+   * Runs the skill's function and ends the turn. `onAsync` is told if the function turns out not to block.
+   * @param {Skill | undefined} skill @param {() => void} [onAsync]
+   */
+  async run(skill, onAsync) {
+    /** @param {string} type @param {object} fields */
+    const end = (type, fields) => this.#wire.send({ turn: this.#line.turn, type, ...fields }, true);
+    try {
+      try {
+        const result = await runningTurn.run(this.#line.turn, () => this.#call(skill, onAsync));
+        if (result instanceof Reply) end("reply", writeContent(result.content));
+        else end("complete", result === undefined || result === null ? {} : writeContent(result));
+      } catch (error) {
+        if (!(error instanceof Stop)) throw error;
+        end(error.kind, { ...writeContent(error.content), ...this.#kept });
+      }
+    } catch (error) {
+      end("error", { text: inspect(error).toWellFormed() });
+    }
+  }
+
+  /** @param {Skill | undefined} skill @param {() => void} [onAsync] */
+  async #call(skill, onAsync) {
+    if (!skill) throw new Error(`this worker has no skill ${this.#line.skill}`);
+    let input = "input" in this.#line ? this.#line.input : this.text;
+    if (isStandard(skill.input)) input = await validated(skill.input, input);
+    /** @type {any} */
+    let result = skill.run(input, this);
+    if (result?.then || result?.[Symbol.asyncIterator]) onAsync?.();
+    result = await result;
+    const values = result?.[Symbol.asyncIterator]?.() ?? (typeof result?.next === "function" ? result : undefined);
+    return values ? this.#drain(values) : result;
+  }
+
+  /** Streams what a generator yields, and gives what it returns. @param {Iterator<unknown> | AsyncIterator<unknown>} values */
+  async #drain(values) {
+    try {
+      for (let since = performance.now(); ;) {
+        const { value, done } = await values.next();
+        if (done) return value;
+        if (value !== undefined && value !== null && value !== "") this.write(value);
+        else this.#throwIfCanceled();
+        // One that never waits would keep the event loop to itself.
+        if (performance.now() - since > 2) {
+          await new Promise(setImmediate);
+          since = performance.now();
+        }
+      }
+    } catch (error) {
+      await values.return?.();
+      throw error;
+    }
+  }
+
+  #throwIfCanceled() {
+    if (this.canceled) throw this.signal.reason;
+  }
+
+  /** @param {string} type @param {object} fields */
+  #send(type, fields) {
+    this.#throwIfCanceled();
+    this.#wire.send({ turn: this.#line.turn, type, ...fields });
+  }
+
+  /** @param {string} type @returns {Promise<unknown[]>} */
+  async #request(type) {
+    const answer = new Promise((resolve) => this.#waiting.push(resolve));
+    this.#send(type, { request: this.#waiting.length - 1 });
+    const value = await answer;
+    this.#throwIfCanceled();
+    if (value === null) throw new Error("the server could not read its store");
+    return value;
+  }
+}
+
+/** @param {unknown} schema @returns {schema is StandardSchema} */
+export function isStandard(schema) {
+  return Object(schema)["~standard"] !== undefined;
+}
+
+/** The JSON Schema has passed, but a library's own checks and defaults can say more. @param {StandardSchema} schema @param {unknown} input */
+async function validated(schema, input) {
+  const { value, issues } = await schema["~standard"].validate(input);
+  if (!issues) return value;
+  /** @param {{ path?: any[], message: string }} issue */
+  const describe = ({ path = [], message }) => `${["input", ...path.map((it) => it.key ?? it)].join(".")}: ${message}`;
+  throw new Reject(issues.map(describe).join("; "));
+}
+
+/** Has what a turn prints logged with its task, and the rest passed to `otherwise`. @param {Wire} wire @param {(text: string) => void} otherwise */
+export function capturePrints(wire, otherwise) {
+  /** @param {string | Uint8Array} chunk @param {unknown[]} rest */
+  const write = (chunk, ...rest) => {
+    const [turn, text] = [runningTurn.getStore(), Buffer.from(chunk).toString()];
+    if (turn) wire.send({ turn, type: "log", text });
+    else otherwise(text);
+    const done = rest.at(-1);
+    if (typeof done === "function") process.nextTick(done);
+    return true;
+  };
+  process.stdout.write = process.stderr.write = write;
+}
