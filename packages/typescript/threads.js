@@ -11,7 +11,7 @@ import { Turn, capturePrints } from "./turn.js";
 /** @import { Wire } from "./turn.js" */
 
 const MOST_THREADS = 64;
-/** A turn waits this long for a thread before another is started, so quick functions share one. */
+/** A thread that takes this long over a turn counts as blocked. Until all do, no other is started. */
 const PATIENCE_MS = 10;
 const MOST_STARTING = 2;
 /** A thread that is this many characters ahead of the main one waits. */
@@ -19,7 +19,22 @@ const MOST_UNSENT = 1 << 20;
 /** How long a thread has to let go of a canceled turn. */
 const GRACE_MS = 2000;
 
-/** @typedef {{ worker: Worker, isReady: boolean, line?: any, since: number }} Thread */
+/** How many turns are lined up at a thread whose turns are quick, which spares a wake-up for each. */
+const MOST_LINED_UP = 32;
+
+/** The places in a thread's shared counters: characters not yet written, and the number of the next turn to begin. */
+const [UNSENT, NEXT] = [0, 1];
+
+/**
+ * @typedef {object} Thread
+ * @property {Worker} worker
+ * @property {Int32Array} shared
+ * @property {{ line: any, place: number }[]} turns Those that it was given and has not ended. The first may be running.
+ * @property {number} given How many it has been given.
+ * @property {number} since When the first of them could begin.
+ * @property {boolean} isReady
+ * @property {boolean} isQuick Whether its last turn was.
+ */
 
 const START = `import("node:worker_threads").then(async ({ workerData: { argv, entry, loader } }) => {
   process.argv = argv;
@@ -41,13 +56,14 @@ function program() {
   return { argv: process.argv, entry: pathToFileURL(process.argv[1]).href, loader };
 }
 
-export const isSkillThread = workerData?.fondacoUnsent instanceof Int32Array;
+export const isSkillThread = workerData?.fondacoShared instanceof Int32Array;
 
 export class Threads {
   /** @type {Set<Thread>} */
   #threads = new Set();
-  /** Turns that wait for a thread. @type {{ line: any, since: number }[]} */
+  /** Turns that wait for a thread. @type {any[]} */
   #waiting = [];
+  #willAssign = false;
   #willLookAgain = false;
   #write;
   #onAsync;
@@ -60,67 +76,87 @@ export class Threads {
 
   /** @param {any} line */
   run(line) {
-    this.#waiting.push({ line, since: performance.now() });
-    this.#assign();
+    this.#waiting.push(line);
+    this.#assignSoon();
   }
 
   /** Takes a cancel or an answer. @param {any} line */
   hear(line) {
-    const place = this.#waiting.findIndex((it) => it.line.turn === line.turn);
-    if (place >= 0) this.#fail(this.#waiting.splice(place, 1)[0].line, "canceled");
-    const thread = [...this.#threads].find((it) => it.line?.turn === line.turn);
-    thread?.worker.postMessage(line);
-    if (thread && line.type === "cancel") {
-      setTimeout(() => thread.line?.turn === line.turn && thread.worker.terminate(), GRACE_MS);
-    }
+    const holds = (/** @type {Thread} */ thread) => thread.turns.some((it) => it.line.turn === line.turn);
+    const thread = [...this.#threads].find(holds);
+    if (thread) this.#takeBack(thread);
+    const place = this.#waiting.findIndex((it) => it.turn === line.turn);
+    if (place >= 0) this.#fail(this.#waiting.splice(place, 1)[0], "canceled");
+    else thread?.worker.postMessage([line]);
+    if (thread && line.type === "cancel") setTimeout(() => holds(thread) && thread.worker.terminate(), GRACE_MS);
+    this.#assignSoon();
   }
 
   start() {
-    const unsent = new Int32Array(new SharedArrayBuffer(4));
-    const worker = new Worker(START, { eval: true, workerData: { fondacoUnsent: unsent, ...program() } });
+    const shared = new Int32Array(new SharedArrayBuffer(8));
+    const worker = new Worker(START, { eval: true, workerData: { fondacoShared: shared, ...program() } });
     /** @type {Thread} */
-    const thread = { worker, isReady: false, since: 0 };
+    const thread = { worker, shared, turns: [], given: 0, since: 0, isReady: false, isQuick: false };
     let cause = "its thread ended";
     this.#threads.add(thread);
     worker.on("message", ({ text, isFree, asyncSkill }) => {
       if (asyncSkill) this.#onAsync(asyncSkill);
       if (text) {
         this.#write(text);
-        if (Atomics.sub(unsent, 0, text.length) > MOST_UNSENT) Atomics.notify(unsent, 0);
+        if (Atomics.sub(shared, UNSENT, text.length) > MOST_UNSENT) Atomics.notify(shared, UNSENT);
       }
       if (isFree) {
-        [thread.isReady, thread.line] = [true, undefined];
-        this.#assign();
+        const now = performance.now();
+        thread.turns.shift();
+        [thread.isReady, thread.isQuick, thread.since] = [true, now - thread.since < PATIENCE_MS / 2, now];
+        this.#assignSoon();
       }
     });
     worker.on("error", (error) => (cause = inspect(error)));
     worker.on("exit", () => {
       this.#threads.delete(thread);
-      if (thread.line) this.#fail(thread.line, cause);
+      this.#takeBack(thread);
+      for (const { line } of thread.turns.splice(0)) this.#fail(line, cause);
       // The program cannot be loaded a second time, so trying again would never end.
-      if (!thread.isReady)
-        for (const { line } of this.#waiting.splice(0)) this.#fail(line, `no thread starts: ${cause}`);
-      thread.line = undefined;
+      if (!thread.isReady) for (const line of this.#waiting.splice(0)) this.#fail(line, `no thread starts: ${cause}`);
+      this.#assignSoon();
+    });
+  }
+
+  /** Takes back the turns that a thread has not begun, in one step that it cannot come between. @param {Thread} thread */
+  #takeBack(thread) {
+    const next = Atomics.exchange(thread.shared, NEXT, thread.given);
+    const first = thread.turns.findIndex((it) => it.place === next);
+    if (first >= 0) this.#waiting.unshift(...thread.turns.splice(first).map((it) => it.line));
+  }
+
+  #assignSoon() {
+    if (this.#willAssign) return;
+    this.#willAssign = true;
+    setImmediate(() => {
+      this.#willAssign = false;
       this.#assign();
     });
   }
 
   #assign() {
-    const now = performance.now();
-    let [starting, isAnyQuick] = [0, false];
-    for (const thread of this.#threads) {
-      if (thread.isReady && !thread.line && this.#waiting.length > 0) {
-        [thread.line, thread.since] = [this.#waiting.shift()?.line, now];
-        thread.worker.postMessage(thread.line);
+    const [now, threads] = [performance.now(), [...this.#threads]];
+    const isBlocked = (/** @type {Thread} */ it) => it.turns.length > 0 && now - it.since > PATIENCE_MS;
+    for (const thread of threads) if (thread.turns.length > 1 && isBlocked(thread)) this.#takeBack(thread);
+    for (const thread of threads.filter((it) => it.isReady && it.turns.length === 0)) {
+      for (const line of this.#waiting.splice(0, thread.isQuick ? MOST_LINED_UP : 1)) {
+        thread.turns.push({ line, place: thread.given });
+        thread.given = (thread.given + 1) | 0;
       }
-      starting += Number(!thread.isReady);
-      isAnyQuick ||= thread.isReady && now - thread.since < PATIENCE_MS;
+      thread.since = now;
+      if (thread.turns.length > 0)
+        thread.worker.postMessage(thread.turns.map((it) => ({ ...it.line, place: it.place })));
     }
-    if (this.#waiting.length === 0) return;
-    const isLate = !isAnyQuick || now - this.#waiting[0].since > 10 * PATIENCE_MS;
-    if (isLate && starting < Math.min(MOST_STARTING, this.#waiting.length) && this.#threads.size < MOST_THREADS)
+    const starting = threads.filter((it) => !it.isReady).length;
+    const isAnyQuick = threads.some((it) => it.isQuick && !isBlocked(it));
+    if (!isAnyQuick && starting < Math.min(MOST_STARTING, this.#waiting.length) && threads.length < MOST_THREADS)
       this.start();
-    if (this.#willLookAgain) return;
+    if (this.#willLookAgain || (this.#waiting.length === 0 && threads.every((it) => it.turns.length < 2))) return;
     this.#willLookAgain = true;
     setTimeout(() => {
       this.#willLookAgain = false;
@@ -136,21 +172,26 @@ export class Threads {
 
 /** What `serve` does on such a thread. @param {Map<string, Skill>} skills */
 export function serveOnThread(skills) {
-  const [port, unsent] = [/** @type {NonNullable<typeof parentPort>} */ (parentPort), workerData.fondacoUnsent];
+  const [port, shared] = [/** @type {NonNullable<typeof parentPort>} */ (parentPort), workerData.fondacoShared];
   /** @type {{ id: number, turn: Turn } | undefined} */
   let running;
-  /** @param {any} line */
-  const hear = (line) => {
-    if (line.type !== "turn") return running && running.id === line.turn && running.turn.hear(line);
-    running = { id: line.turn, turn: new Turn(line, wire) };
-    return running.turn.run(skills.get(line.skill), () => port.postMessage({ asyncSkill: line.skill }));
+  /** @param {any[]} lines */
+  const hear = async (lines) => {
+    for (const line of lines) {
+      if (line.type !== "turn") {
+        if (running && running.id === line.turn) running.turn.hear(line);
+      } else if (Atomics.compareExchange(shared, NEXT, line.place, line.place + 1) === line.place) {
+        running = { id: line.turn, turn: new Turn(line, wire) };
+        await running.turn.run(skills.get(line.skill), () => port.postMessage({ asyncSkill: line.skill }));
+      }
+    }
   };
   /** @type {Wire} */
   const wire = {
     send(line, endsTurn) {
       const text = JSON.stringify(line);
-      for (let ahead; (ahead = Atomics.load(unsent, 0)) > MOST_UNSENT;) Atomics.wait(unsent, 0, ahead);
-      Atomics.add(unsent, 0, text.length);
+      for (let ahead; (ahead = Atomics.load(shared, UNSENT)) > MOST_UNSENT;) Atomics.wait(shared, UNSENT, ahead);
+      Atomics.add(shared, UNSENT, text.length);
       port.postMessage({ text, isFree: endsTurn });
     },
     listen() {

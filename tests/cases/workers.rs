@@ -133,7 +133,11 @@ async fn a_blocking_skill_stalls_no_other_and_both_kinds_see_a_cancel(place: Pla
     let client = &server.client;
     let held =
         [begun(client, "@block go").await, begun(client, "@block mind").await, begun(client, "@nap never").await];
-    assert_eq!(text(&client.send(message("still here")).await), "still here");
+    // Quick turns that arrive right behind a blocking one must not wait for it.
+    for _ in 0..3 {
+        let quick = futures_util::future::join_all((0..20).map(|_| client.send(message("here"))));
+        assert!(tokio::join!(begun(client, "@block go"), quick).1.iter().all(|task| text(task) == "here"));
+    }
     for (task, sign) in [(&held[1], "minded"), (&held[2], "woken")] {
         client.cancel(task).await.unwrap();
         eventually(sign, async || std::fs::exists(place.path(sign)).unwrap().then_some(())).await;

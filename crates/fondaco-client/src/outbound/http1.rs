@@ -10,6 +10,7 @@ use std::{
     pin::{Pin, pin},
     sync::Arc,
     task::Poll,
+    time::Duration,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -18,7 +19,11 @@ use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use httparse::Status;
 use percent_encoding::percent_decode_str;
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::{
+    io::{AsyncReadExt, AsyncWrite},
+    runtime::Handle,
+    time::timeout,
+};
 use url::{Position, Url};
 
 use super::{Head, dial::Socket, pool::Pool};
@@ -29,6 +34,7 @@ const LONGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 128;
 /// A body up to this size is sent in one piece with its head.
 const SMALL_BODY: usize = 16 << 10;
+const LINGER: Duration = Duration::from_millis(50);
 /// The least and the most room for a read.
 const READ_BYTES: (usize, usize) = (4 << 10, 256 << 10);
 
@@ -55,6 +61,7 @@ pub(super) struct Body {
     connection: Option<Box<Connection>>,
     framing: Framing,
     pool: Arc<Pool>,
+    may_linger: bool,
 }
 
 fn not_http(fault: impl std::fmt::Display) -> Error {
@@ -90,7 +97,7 @@ impl Connection {
             }
         };
         let framing = framing_of(&head)?;
-        Ok((head, Body { connection: Some(self), framing, pool }))
+        Ok((head, Body { connection: Some(self), framing, pool, may_linger: true }))
     }
 
     /// Reads more, and says whether there was any. It goes on sending meanwhile, since a peer may answer or refuse
@@ -262,8 +269,14 @@ impl Body {
 }
 
 impl Drop for Body {
-    /// A reader that stops at a stream's last event, or wants only the status, has usually been sent the end too.
+    /// A reader may stop at a stream's last event, or want only the status. The end has then come or is about to, and the
+    /// connection can be kept.
     fn drop(&mut self) {
         while let Ok(Some(_)) = self.decode() {}
+        if let (Framing::ChunkSize, true, Ok(runtime)) = (self.framing, self.may_linger, Handle::try_current()) {
+            let (connection, pool) = (self.connection.take(), self.pool.clone());
+            let mut rest = Self { connection, framing: self.framing, pool, may_linger: false };
+            runtime.spawn(timeout(LINGER, async move { rest.chunk().await }));
+        }
     }
 }
