@@ -1,5 +1,7 @@
 // What messages and artifacts hold, and its JSON form. index.d.ts documents the classes.
 
+import { types } from "node:util";
+
 /** @import { Artifact, Part } from "./index.d.ts" */
 
 const BYTES = "application/octet-stream";
@@ -70,10 +72,18 @@ export function readArtifact({ artifactId, parts, name, description, metadata })
   return { id: artifactId, parts: parts.map(readPart), name, description, metadata };
 }
 
+/** @param {Blob & { name?: string }} blob */
+export async function readBlob(blob) {
+  return new File(new Uint8Array(await blob.arrayBuffer()), blob.type || BYTES, blob.name);
+}
+
 /** @param {unknown} value @returns {object} */
 function writePart(value) {
   if (typeof value === "string") return { text: value.toWellFormed() };
-  if (value instanceof Uint8Array) return writePart(new File(value));
+  if (types.isAnyArrayBuffer(value)) return writePart(new Uint8Array(value));
+  if (ArrayBuffer.isView(value))
+    return writePart(new File(new Uint8Array(value.buffer, value.byteOffset, value.byteLength)));
+  if (value instanceof Blob) throw new TypeError("a Blob takes time to read, so return or yield it by itself");
   if (value instanceof Link) return { url: value.url, mediaType: value.mediaType, filename: value.name };
   if (value instanceof File) {
     const { buffer, byteOffset, byteLength } = value.content;

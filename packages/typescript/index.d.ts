@@ -41,7 +41,7 @@ export interface Artifact {
   metadata?: Record<string, unknown>;
 }
 
-/** Return it to answer with a message instead of a task. The skill needs `replies: true`. */
+/** Return or yield it to answer with a message instead of a task. The skill needs `replies: true`. */
 export class Reply {
   constructor(content: unknown);
   readonly content: unknown;
@@ -79,7 +79,7 @@ export interface Turn<Saved = any> {
   /** What was last given to `save`. */
   readonly saved: Saved | undefined;
   /** Who the task belongs to. `owner` is empty for an anonymous caller. */
-  readonly caller: { tenant: string; owner: string; values: Record<string, unknown> };
+  readonly caller: { tenant: string; owner: string; values: Record<string, unknown>; trustedPeer: boolean };
   /** The key to keep this conversation's memory under. Two callers never share one. */
   readonly conversation: string;
   /** An idempotency key: the same each time that this turn runs. */
@@ -94,7 +94,7 @@ export interface Turn<Saved = any> {
   readonly canceled: boolean;
   /** The same, for `fetch` and its like. */
   readonly signal: AbortSignal;
-  /** Streams the next chunk of this turn's output. */
+  /** Streams the next chunk of this turn's output. A `Blob` can only be returned or yielded. */
   write(chunk: unknown): void;
   /** Adds parts to the artifact with this id, which is created if it is new. */
   append(chunk: Artifact, last?: boolean): void;

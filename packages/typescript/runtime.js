@@ -1,9 +1,12 @@
 // The worker's main thread: the pipes to the server, and the turns of async functions.
 
-import { inspect, types } from "node:util";
+import { closeSync, fstatSync, openSync, writeFileSync } from "node:fs";
+import { Socket } from "node:net";
+import { isatty } from "node:tty";
+import { types } from "node:util";
 
 import { Threads, isSkillThread, serveOnThread } from "./threads.js";
-import { Turn, capturePrints, isStandard, runningTurn } from "./turn.js";
+import { Turn, capturePrints, containErrors, isStandard } from "./turn.js";
 
 /** @import { Schema, Skill, SkillFunction } from "./index.d.ts" */
 /** @import { Wire } from "./turn.js" */
@@ -16,26 +19,23 @@ export function serve(given) {
   /** @type {Map<string, Skill>} */
   const skills = new Map(Object.entries(given).map(([id, it]) => [id, typeof it === "function" ? { run: it } : it]));
   if (isSkillThread) return serveOnThread(skills);
-  if (process.stdin.isTTY) {
+  if (isatty(0)) {
     console.error("This is a Fondaco worker. Name it under `worker` in fondaco.toml, and run: fondaco serve");
     process.exit(1);
   }
-  const write = batchedOutput();
+  const pipes = privatePipes() ?? { input: process.stdin, write: process.stdout.write.bind(process.stdout) };
+  const write = batched(pipes.write);
   /** @type {Wire} */
   const wire = { send: (line) => write(JSON.stringify(line)), listen() {} };
   capturePrints(wire, process.stderr.write.bind(process.stderr));
 
   const mayBlock = new Set([...skills].filter(([, { run }]) => !types.isAsyncFunction(run)).map(([id]) => id));
-  const threads = new Threads(write, (id) => mayBlock.delete(id));
+  const threads = new Threads(write);
   if (mayBlock.size > 0) threads.start();
   /** @type {Map<number, Turn>} */
   const turns = new Map();
 
-  // Node would end the process, and with it every other turn.
-  process.on("unhandledRejection", (error) => {
-    wire.send({ turn: runningTurn.getStore(), type: "log", text: `unhandled: ${inspect(error)}`.toWellFormed() });
-  });
-  forEachLine((line) => {
+  forEachLine(pipes.input, (line) => {
     if (line.type === "ping") return wire.send({ type: "pong" });
     if (line.type !== "turn") return (turns.get(line.turn) ?? threads).hear(line);
     if (mayBlock.has(line.skill)) return threads.run(line);
@@ -44,6 +44,7 @@ export function serve(given) {
     turn.run(skills.get(line.skill)).finally(() => turns.delete(line.turn));
   });
   wire.send({ type: "ready", version: VERSION, skills: [...skills].map(([id, skill]) => declaration(id, skill)) });
+  containErrors(wire);
 }
 
 /** @param {string} id @param {Skill} skill */
@@ -56,14 +57,43 @@ function declaration(id, { run, input, output, ...described }) {
   return { id, inputModes, ...described, inputSchema: plain(input, "input"), outputSchema: plain(output, "output") };
 }
 
-/** Lines go out together, once what is ready to run has. Writing to a pipe blocks, so a slow server slows us. */
-function batchedOutput() {
-  const write = process.stdout.write.bind(process.stdout);
+/** Moves the pipes off descriptors 0 and 1, which child processes inherit. Only Linux can open a pipe anew. */
+function privatePipes() {
+  let input, output;
+  try {
+    if (![0, 1, 2].every((it) => fstatSync(it).isFIFO())) return;
+    [input, output] = [openSync("/proc/self/fd/0", "r"), openSync("/proc/self/fd/1", "w")];
+  } catch {
+    return;
+  }
+  process.stdin.destroy();
+  // Node has no dup2, but a file gets the lowest free number. One that is being opened in the background could take it.
+  if (process.getActiveResourcesInfo().some((it) => it.includes("Req")))
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+  for (const [number, path] of ["/dev/null", "/proc/self/fd/2"].entries()) {
+    closeSync(number);
+    if (openSync(path, number === 0 ? "r" : "w") !== number)
+      throw new Error("another thread opened a file as `serve` began; wait for it before calling `serve`");
+  }
+  /** This blocks, so a slow server slows us. @param {string} text */
+  const write = (text) => {
+    try {
+      writeFileSync(output, text);
+    } catch {
+      process.exit(1);
+    }
+  };
+  return { input: new Socket({ fd: input, readable: true, writable: false }), write };
+}
+
+/** Lines go out together, once what is ready to run has. @param {(text: string) => void} write */
+function batched(write) {
   let batch = "";
   const flush = () => {
     // The first break ends any line that a child process has left open.
-    if (batch) write(`${batch}\n`);
+    const lines = batch;
     batch = "";
+    if (lines) write(`${lines}\n`);
   };
   process.on("exit", flush);
   return (/** @type {string} */ line) => {
@@ -73,14 +103,17 @@ function batchedOutput() {
   };
 }
 
-/** Node's `readline` also breaks lines at U+2028, which JSON may hold. @param {(line: any) => void} hear */
-function forEachLine(hear) {
+/**
+ * Node's `readline` also breaks lines at U+2028, which JSON may hold.
+ * @param {import("node:stream").Readable} input @param {(line: any) => void} hear
+ */
+function forEachLine(input, hear) {
   let open = "";
-  process.stdin.setEncoding("utf8").on("data", (/** @type {string} */ chunk) => {
+  input.setEncoding("utf8").on("data", (/** @type {string} */ chunk) => {
     const lines = chunk.split("\n");
     lines[0] = open + lines[0];
     open = lines.pop() ?? "";
     for (const line of lines) hear(JSON.parse(line));
   });
-  process.stdin.on("end", () => process.exit());
+  input.on("end", () => process.exit());
 }

@@ -5,7 +5,7 @@ import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { Worker, parentPort, receiveMessageOnPort, workerData } from "node:worker_threads";
 
-import { Turn, capturePrints } from "./turn.js";
+import { Turn, capturePrints, containErrors } from "./turn.js";
 
 /** @import { Skill } from "./index.d.ts" */
 /** @import { Wire } from "./turn.js" */
@@ -18,6 +18,8 @@ const MOST_STARTING = 2;
 const MOST_UNSENT = 1 << 20;
 /** How long a thread has to let go of a canceled turn. */
 const GRACE_MS = 2000;
+/** How long a thread has to reach `serve`, on top of four times what the main one took. */
+const LOAD_MS = 3000;
 
 /** How many turns are lined up at a thread whose turns are quick, which spares a wake-up for each. */
 const MOST_LINED_UP = 32;
@@ -36,16 +38,18 @@ const [UNSENT, NEXT] = [0, 1];
  * @property {boolean} isQuick Whether its last turn was.
  */
 
-const START = `import("node:worker_threads").then(async ({ workerData: { argv, entry, loader } }) => {
+/** `runMain` finds the entry as `node` did, and makes it `require.main`. */
+const START = `import("node:worker_threads").then(async ({ workerData: { argv, loader } }) => {
+  if (!argv[1]) throw new Error("the program is not in a file");
   process.argv = argv;
   if (loader) (await import(loader)).register();
-  await import(entry);
+  (await import("node:module")).runMain(argv[1]);
 })`;
 
 /** What a thread needs to load the program. tsx, which Node.js 20 needs for TypeScript, sets up only the main thread. */
 function program() {
   const tsx = process.execArgv.find((argument) => /(^|[=/])tsx($|\/)/.test(argument));
-  const beside = tsx?.startsWith("/") || tsx?.startsWith("file:") ? tsx : process.argv[1];
+  const beside = tsx?.startsWith("/") || tsx?.startsWith("file:") ? tsx : `${process.argv[1]}/`;
   const loader =
     tsx &&
     pathToFileURL(
@@ -53,7 +57,7 @@ function program() {
         .resolve("tsx/esm/api")
         .replace(/\.cjs$/, ".mjs"),
     ).href;
-  return { argv: process.argv, entry: pathToFileURL(process.argv[1]).href, loader };
+  return { argv: process.argv, loader };
 }
 
 export const isSkillThread = workerData?.fondacoShared instanceof Int32Array;
@@ -66,12 +70,11 @@ export class Threads {
   #willAssign = false;
   #willLookAgain = false;
   #write;
-  #onAsync;
+  #loadMs = LOAD_MS + 4 * performance.now();
 
-  /** @param {(text: string) => void} write @param {(skill: string) => void} onAsync */
-  constructor(write, onAsync) {
+  /** @param {(text: string) => void} write */
+  constructor(write) {
     this.#write = write;
-    this.#onAsync = onAsync;
   }
 
   /** @param {any} line */
@@ -97,10 +100,17 @@ export class Threads {
     const worker = new Worker(START, { eval: true, workerData: { fondacoShared: shared, ...program() } });
     /** @type {Thread} */
     const thread = { worker, shared, turns: [], given: 0, since: 0, isReady: false, isQuick: false };
-    let cause = "its thread ended";
+    /** @type {string | undefined} */
+    let cause;
     this.#threads.add(thread);
-    worker.on("message", ({ text, isFree, asyncSkill }) => {
-      if (asyncSkill) this.#onAsync(asyncSkill);
+    // Threads share the processors, so each one more may slow the load.
+    const limit = Math.round(this.#loadMs * this.#threads.size);
+    const deadline = setTimeout(() => {
+      this.#lose(thread, `it did not call \`serve\` within ${limit} ms`);
+      worker.terminate();
+    }, limit);
+    worker.once("message", () => clearTimeout(deadline));
+    worker.on("message", ({ text, isFree }) => {
       if (text) {
         this.#write(text);
         if (Atomics.sub(shared, UNSENT, text.length) > MOST_UNSENT) Atomics.notify(shared, UNSENT);
@@ -114,13 +124,23 @@ export class Threads {
     });
     worker.on("error", (error) => (cause = inspect(error)));
     worker.on("exit", () => {
-      this.#threads.delete(thread);
-      this.#takeBack(thread);
-      for (const { line } of thread.turns.splice(0)) this.#fail(line, cause);
-      // The program cannot be loaded a second time, so trying again would never end.
-      if (!thread.isReady) for (const line of this.#waiting.splice(0)) this.#fail(line, `no thread starts: ${cause}`);
-      this.#assignSoon();
+      clearTimeout(deadline);
+      this.#lose(thread, cause ?? (thread.isReady ? "its thread ended" : "it ended without calling `serve`"));
     });
+  }
+
+  /** @param {Thread} thread @param {string} cause */
+  #lose(thread, cause) {
+    if (!this.#threads.delete(thread)) return;
+    this.#takeBack(thread);
+    for (const { line } of thread.turns.splice(0)) this.#fail(line, cause);
+    if (!thread.isReady) {
+      const text = `a skill that is not async needs a thread, which could not load the program: ${cause}`;
+      if (this.#waiting.length === 0) this.#write(JSON.stringify({ type: "log", text }));
+      // Trying again for them would never end.
+      for (const line of this.#waiting.splice(0)) this.#fail(line, text);
+    }
+    this.#assignSoon();
   }
 
   /** Takes back the turns that a thread has not begun, in one step that it cannot come between. @param {Thread} thread */
@@ -182,7 +202,7 @@ export function serveOnThread(skills) {
         if (running && running.id === line.turn) running.turn.hear(line);
       } else if (Atomics.compareExchange(shared, NEXT, line.place, line.place + 1) === line.place) {
         running = { id: line.turn, turn: new Turn(line, wire) };
-        await running.turn.run(skills.get(line.skill), () => port.postMessage({ asyncSkill: line.skill }));
+        await running.turn.run(skills.get(line.skill));
       }
     }
   };
@@ -199,6 +219,7 @@ export function serveOnThread(skills) {
     },
   };
   capturePrints(wire, (text) => wire.send({ type: "log", text }));
+  containErrors(wire);
   port.on("message", hear);
   port.postMessage({ isFree: true });
 }

@@ -3,7 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { inspect } from "node:util";
 
-import { Reply, readArtifact, readMessage, writeArtifact, writeContent } from "./content.js";
+import { Reply, readArtifact, readBlob, readMessage, writeArtifact, writeContent } from "./content.js";
 
 /** @import { Artifact, Message, Skill, StandardSchema, Turn as PublicTurn } from "./index.d.ts" */
 
@@ -14,8 +14,14 @@ import { Reply, readArtifact, readMessage, writeArtifact, writeContent } from ".
  * @property {() => void} listen Takes in what has come, for a function that gives the event loop no chance to.
  */
 
-/** The turn that the running code belongs to. @type {AsyncLocalStorage<number>} */
-export const runningTurn = new AsyncLocalStorage();
+/**
+ * The turn that the running code belongs to. `fail` says whether the error came in time to be the turn's outcome.
+ * @type {AsyncLocalStorage<{ id: number, fail: (error: unknown) => boolean }>}
+ */
+const runningTurn = new AsyncLocalStorage();
+
+/** What canceled turns throw. @type {WeakSet<object>} */
+const abortReasons = new WeakSet();
 
 class Stop extends Error {
   kind = "fail";
@@ -62,7 +68,7 @@ export class Turn {
     /** @type {Message[]} */
     this.history = line.history.map(readMessage);
     this.saved = line.saved;
-    this.caller = { values: {}, ...line.caller };
+    this.caller = line.caller;
     this.conversation = line.conversation;
     this.key = line.key;
     this.taskId = line.message.taskId;
@@ -83,7 +89,7 @@ export class Turn {
 
   get signal() {
     this.#aborter ??= new AbortController();
-    if (this.#isCanceled) this.#aborter.abort();
+    if (this.#isCanceled) this.#abort();
     return this.#aborter.signal;
   }
 
@@ -123,22 +129,27 @@ export class Turn {
   /** Takes a cancel or an answer. @param {any} line */
   hear(line) {
     if (line.type === "answer") this.#waiting[line.request]?.(line.value);
-    if (line.type !== "cancel") return;
+    if (line.type === "cancel") this.#cancel();
+  }
+
+  #cancel() {
     this.#isCanceled = true;
-    this.#aborter?.abort();
+    this.#abort();
     for (const answer of this.#waiting) answer(null);
   }
 
-  /**
-   * Runs the skill's function and ends the turn. `onAsync` is told if the function turns out not to block.
-   * @param {Skill | undefined} skill @param {() => void} [onAsync]
-   */
-  async run(skill, onAsync) {
+  #abort() {
+    this.#aborter?.abort();
+    if (this.#aborter) abortReasons.add(this.#aborter.signal.reason);
+  }
+
+  /** Runs the skill's function and ends the turn. @param {Skill | undefined} skill */
+  async run(skill) {
     /** @param {string} type @param {object} fields */
     const end = (type, fields) => this.#wire.send({ turn: this.#line.turn, type, ...fields }, true);
     try {
       try {
-        const result = await runningTurn.run(this.#line.turn, () => this.#call(skill, onAsync));
+        const result = await this.#outcome(skill);
         if (result instanceof Reply) end("reply", writeContent(result.content));
         else end("complete", result === undefined || result === null ? {} : writeContent(result));
       } catch (error) {
@@ -150,17 +161,35 @@ export class Turn {
     }
   }
 
-  /** @param {Skill | undefined} skill @param {() => void} [onAsync] */
-  async #call(skill, onAsync) {
+  /** The function's result, unless one of its callbacks throws first. @param {Skill | undefined} skill */
+  #outcome(skill) {
+    return new Promise((resolve, reject) => {
+      let isOver = false;
+      /** @param {unknown} error */
+      const fail = (error) => {
+        if (isOver) return false;
+        isOver = true;
+        reject(error);
+        // The function is still running, and nobody wants its work.
+        const wasWanted = !this.#isCanceled;
+        this.#cancel();
+        return wasWanted;
+      };
+      const called = runningTurn.run({ id: this.#line.turn, fail }, () => this.#call(skill));
+      called.then(resolve, reject).then(() => (isOver = true));
+    });
+  }
+
+  /** @param {Skill | undefined} skill */
+  async #call(skill) {
     if (!skill) throw new Error(`this worker has no skill ${this.#line.skill}`);
     let input = "input" in this.#line ? this.#line.input : this.text;
     if (isStandard(skill.input)) input = await validated(skill.input, input);
     /** @type {any} */
-    let result = skill.run(input, this);
-    if (result?.then || result?.[Symbol.asyncIterator]) onAsync?.();
-    result = await result;
+    let result = await skill.run(input, this);
     const values = result?.[Symbol.asyncIterator]?.() ?? (typeof result?.next === "function" ? result : undefined);
-    return values ? this.#drain(values) : result;
+    if (values) result = await this.#drain(values);
+    return result instanceof Blob ? readBlob(result) : result;
   }
 
   /** Streams what a generator yields, and gives what it returns. @param {Iterator<unknown> | AsyncIterator<unknown>} values */
@@ -169,7 +198,12 @@ export class Turn {
       for (let since = performance.now(); ;) {
         const { value, done } = await values.next();
         if (done) return value;
-        if (value !== undefined && value !== null && value !== "") this.write(value);
+        if (value instanceof Reply) {
+          await values.return?.();
+          return value;
+        }
+        if (value instanceof Blob) this.write(await readBlob(value));
+        else if (value !== undefined && value !== null && value !== "") this.write(value);
         else this.#throwIfCanceled();
         // One that never waits would keep the event loop to itself.
         if (performance.now() - since > 2) {
@@ -218,11 +252,24 @@ async function validated(schema, input) {
   throw new Reject(issues.map(describe).join("; "));
 }
 
+/** Has an error that nothing catches fail only its own turn. Node would end the thread, and all on it. @param {Wire} wire */
+export function containErrors(wire) {
+  /** @param {any} error */
+  const contain = (error) => {
+    // Node's own functions wrap the reason of a signal.
+    if (abortReasons.has(error) || abortReasons.has(error?.cause)) return;
+    const turn = runningTurn.getStore();
+    if (!turn?.fail(error))
+      wire.send({ turn: turn?.id, type: "log", text: `uncaught: ${inspect(error)}`.toWellFormed() });
+  };
+  process.on("uncaughtException", contain).on("unhandledRejection", contain);
+}
+
 /** Has what a turn prints logged with its task, and the rest passed to `otherwise`. @param {Wire} wire @param {(text: string) => void} otherwise */
 export function capturePrints(wire, otherwise) {
   /** @param {string | Uint8Array} chunk @param {unknown[]} rest */
   const write = (chunk, ...rest) => {
-    const [turn, text] = [runningTurn.getStore(), Buffer.from(chunk).toString()];
+    const [turn, text] = [runningTurn.getStore()?.id, Buffer.from(chunk).toString()];
     if (turn) wire.send({ turn, type: "log", text });
     else otherwise(text);
     const done = rest.at(-1);

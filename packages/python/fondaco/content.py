@@ -75,7 +75,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Reply:
-    """Return it to answer with a message instead of a task."""
+    """Return or yield it to answer with a message instead of a task."""
 
     content: Any
 

@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .content import Artifact, Json, Progress, Reply, write_content
@@ -54,31 +54,31 @@ class _Worker:
         self._turns: dict[int, Turn] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._threads = _Threads()
+        self._loop = asyncio.new_event_loop()
 
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, daemon=True).start()
-        return loop
+    def _keep_looping(self) -> None:
+        while True:
+            # asyncio lets these out of any task, and still gives them to whoever awaits it.
+            try:
+                self._loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                traceback.print_exc()
 
     def run(self) -> None:
+        threading.Thread(target=self._keep_looping, daemon=True).start()
         self._wire.send({"type": "ready", "version": VERSION, "skills": [it.declaration() for it in self._skills]})
-        has_loop = any(skill.is_async for skill in self._skills)
         for line in self._wire.lines():
             kind = line["type"]
             if kind == "turn":
                 self._begin(line)
-            elif kind == "ping" and has_loop:
+            elif kind == "ping":
                 # Through the loop, so that the server notices one that is blocked for good.
                 self._loop.call_soon_threadsafe(self._wire.send, {"type": "pong"})
-            elif kind == "ping":
-                self._wire.send({"type": "pong"})
             elif kind == "answer" and (turn := self._turns.get(line["turn"])):
                 turn._answer(line["request"], line["value"])
             elif kind == "cancel" and (turn := self._turns.get(line["turn"])):
                 turn._cancel()
-                if has_loop:
-                    self._loop.call_soon_threadsafe(self._cancel_task, turn._id)
+                self._loop.call_soon_threadsafe(self._cancel_task, turn)
 
     def _begin(self, line: Json) -> None:
         turn = self._turns[line["turn"]] = Turn(line, self._wire)
@@ -86,16 +86,19 @@ class _Worker:
         if not skill:
             self._end(turn, "error", {"text": f"this worker has no skill {line['skill']!r}"})
         elif skill.is_async:
-            self._loop.call_soon_threadsafe(self._start_task, skill, turn)
+            self._loop.call_soon_threadsafe(self._start_task, skill, turn, partial(skill.call, turn))
         else:
             self._threads.start(partial(self._run, skill, turn))
 
-    def _start_task(self, skill: Skill, turn: Turn) -> None:
-        self._tasks[turn._id] = self._loop.create_task(self._run_async(skill, turn))
+    def _start_task(self, skill: Skill, turn: Turn, call: Callable[[], Any]) -> None:
+        self._tasks[turn._id] = self._loop.create_task(self._run_async(skill, turn, call))
+        if turn._is_canceled_on_loop:
+            self._cancel_task(turn)
 
-    def _cancel_task(self, turn_id: int) -> None:
+    def _cancel_task(self, turn: Turn) -> None:
+        turn._is_canceled_on_loop = True
         # After the task's first step, without which it would never say that it has ended.
-        if task := self._tasks.get(turn_id):
+        if task := self._tasks.get(turn._id):
             self._loop.call_soon(task.cancel)
 
     def _run(self, skill: Skill, turn: Turn) -> None:
@@ -103,14 +106,13 @@ class _Worker:
             result = skill.call(turn)
             if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
                 # A decorator or a lambda hid that it is async.
-                result = asyncio.run(_drain_async(result, skill, turn))
-            elif isinstance(result, Iterator):
-                result = _drain(result, skill, turn)
-            self._complete(skill, turn, result)
+                self._loop.call_soon_threadsafe(self._start_task, skill, turn, lambda: result)
+            else:
+                self._complete(skill, turn, _drain(result, skill, turn) if isinstance(result, Iterator) else result)
 
-    async def _run_async(self, skill: Skill, turn: Turn) -> None:
+    async def _run_async(self, skill: Skill, turn: Turn, call: Callable[[], Any]) -> None:
         with self._ending(turn):
-            self._complete(skill, turn, await _drain_async(skill.call(turn), skill, turn))
+            self._complete(skill, turn, await _drain_async(call(), skill, turn))
         del self._tasks[turn._id]
 
     def _complete(self, skill: Skill, turn: Turn, result: Any) -> None:
@@ -128,7 +130,9 @@ class _Worker:
         try:
             try:
                 yield
-            except Stop as stop:
+            except Exception as error:
+                if not (stop := _stop_in(error)):
+                    raise
                 self._end(turn, stop.kind, {**write_content(stop.content), **turn._kept})
         except BaseException:
             self._end(turn, "error", {"text": traceback.format_exc().encode("utf-8", "replace").decode()})
@@ -137,6 +141,16 @@ class _Worker:
         self._wire.printed.end_line(turn._id)
         self._wire.send({"turn": turn._id, "type": kind, **fields})
         del self._turns[turn._id]
+
+
+def _stop_in(error: BaseException) -> Stop | None:
+    """The error if it is a `Stop`, or the first of an exception group that holds nothing else."""
+    if isinstance(error, Stop):
+        return error
+    # By name, since Python 3.10 has groups only from a library.
+    is_group = any(it.__name__ == "BaseExceptionGroup" for it in type(error).__mro__)
+    stops = [_stop_in(it) for it in getattr(error, "exceptions", ())] if is_group else []
+    return stops[0] if stops and all(stops) else None
 
 
 def _emit(value: Any, skill: Skill, turn: Turn) -> None:
@@ -153,8 +167,9 @@ def _emit(value: Any, skill: Skill, turn: Turn) -> None:
 def _drain(values: Iterator[Any], skill: Skill, turn: Turn) -> Any:
     """Streams what a generator yields, and gives what it returns."""
     try:
-        while True:
-            _emit(next(values), skill, turn)
+        while not isinstance(value := next(values), Reply):
+            _emit(value, skill, turn)
+        return value
     except StopIteration as end:
         return end.value
     finally:
@@ -169,6 +184,8 @@ async def _drain_async(result: Any, skill: Skill, turn: Turn) -> Any:
         return result
     try:
         async for value in result:
+            if isinstance(value, Reply):
+                return value
             _emit(value, skill, turn)
             # One that never waits would keep the loop to itself.
             await asyncio.sleep(0)

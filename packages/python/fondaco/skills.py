@@ -5,6 +5,7 @@ import typing
 from collections import abc
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any
 
@@ -40,6 +41,24 @@ def _is_model(annotation: Any) -> bool:
     return is_record and annotation not in _UNTYPED
 
 
+def _without_none(annotation: Any) -> Any:
+    is_union = typing.get_origin(annotation) in (typing.Union, UnionType)
+    others = [it for it in typing.get_args(annotation) if it is not NoneType]
+    return others[0] if is_union and len(others) == 1 else annotation
+
+
+def _without_partials(function: Any) -> tuple[Any, set[str]]:
+    """What is called in the end, and the names of the arguments that are already given."""
+    if not isinstance(function, partial):
+        return function, set()
+    inner, given = _without_partials(function.func)
+    return inner, given | set(function.keywords)
+
+
+def _body_of(function: Any) -> Any:
+    return function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+
+
 @dataclass
 class Skill:
     """A function, with what the card says about it. `serve` takes the bare function too.
@@ -47,6 +66,7 @@ class Skill:
     A parameter gets the turn if it is annotated `Turn` or named `turn`, the message if it is annotated `Message`, and
     the text if it is annotated `str` or not at all. Any other type makes it the task's input, and gives the input
     schema. A result that is a pydantic model or a dataclass gives the output schema. Both need pydantic.
+    Of the parameters for text or input, only the first is filled if it has a default.
     """
 
     function: Callable[..., Any]
@@ -65,15 +85,21 @@ class Skill:
     safe_to_repeat: bool = False
 
     def __post_init__(self) -> None:
-        self.id = self.id or self.function.__name__
-        self.description = self.description or inspect.getdoc(self.function)
-        self.is_async = inspect.iscoroutinefunction(self.function) or inspect.isasyncgenfunction(self.function)
+        inner, given = _without_partials(self.function)
+        named = self.function if hasattr(self.function, "__name__") else inner
+        self.id = self.id or getattr(named, "__name__", type(named).__name__)
+        self.description = self.description or inspect.getdoc(named)
+        self.is_async = inspect.iscoroutinefunction(_body_of(inner)) or inspect.isasyncgenfunction(_body_of(inner))
         self._dump: Callable[[Any], Any] | None = None
-        self._has_input = False
-        hints = typing.get_type_hints(self.function, include_extras=True)
+        self._has_input = self._has_text = False
+        hints = typing.get_type_hints(_body_of(inspect.unwrap(inner)), include_extras=True)
         parameters = inspect.signature(self.function).parameters.values()
+        self._positional = [it for it in parameters if it.kind is it.POSITIONAL_ONLY]
         self._getters = {
-            it.name: self._getter(it.name, hints.get(it.name)) for it in parameters if self._fills(it, hints)
+            it.name: getter
+            for it in parameters
+            if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD) and it.name not in given
+            if (getter := self._getter(it, hints.get(it.name)))
         }
         if list(self._getters.values()) == [_text] and not self.input_modes:
             self.input_modes = ["text/plain"]
@@ -86,29 +112,30 @@ class Skill:
             self.output_schema = adapter.json_schema(mode="serialization")
             self._dump = lambda value: adapter.dump_python(value, mode="json", by_alias=True)
 
-    @staticmethod
-    def _fills(parameter: inspect.Parameter, hints: Json) -> bool:
-        is_plain = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        return is_plain and (parameter.default is parameter.empty or hints.get(parameter.name) in (Turn, Message))
-
-    def _getter(self, name: str, annotation: Any) -> Callable[[Turn], Any]:
-        if annotation is Turn or (annotation is None and name == "turn"):
+    def _getter(self, parameter: inspect.Parameter, annotation: Any) -> Callable[[Turn], Any] | None:
+        wanted = _without_none(annotation)
+        if wanted is Turn or (wanted is None and parameter.name == "turn"):
             return lambda turn: turn
-        if annotation is Message:
+        if wanted is Message:
             return lambda turn: turn.message
-        if annotation is str or (annotation is None and not self.input_schema):
+        if parameter.default is not parameter.empty and (self._has_text or self._has_input):
+            return None
+        if wanted is str or (wanted is None and not self.input_schema):
+            self._has_text = True
             return _text
         if self._has_input:
             raise TypeError(f"{self.id} has two inputs; put them in one dataclass or pydantic model")
         self._has_input = True
-        if self.input_schema and not _is_model(annotation):
+        if self.input_schema and not _is_model(wanted):
             return lambda turn: turn.input
         adapter = _adapter(annotation)
         self.input_schema = self.input_schema or adapter.json_schema()
         return lambda turn: _validated(adapter, turn.input)
 
     def call(self, turn: Turn) -> Any:
-        return self.function(**{name: get(turn) for name, get in self._getters.items()})
+        named = {name: get(turn) for name, get in self._getters.items()}
+        positional = [named.pop(it.name, it.default) for it in self._positional]
+        return self.function(*positional, **named)
 
     def as_output(self, value: Any) -> Any:
         return Data(self._dump(value)) if self._dump and _is_model(type(value)) else value

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -58,7 +58,9 @@ class Caller:
 
     tenant: str
     owner: str
-    values: Json = field(default_factory=dict)
+    values: Json
+    """What the server knows of the caller of this turn."""
+    trusted_peer: bool
 
 
 class Turn:
@@ -67,6 +69,7 @@ class Turn:
     def __init__(self, line: Json, wire: Wire) -> None:
         self._line, self._wire, self._id = line, wire, line["turn"]
         self._is_canceled = False
+        self._is_canceled_on_loop = False
         self._waiting: dict[int, Future[Any]] = {}
         self._kept: Json = {}
         self.number: int = line["number"]
@@ -100,7 +103,7 @@ class Turn:
     @property
     def caller(self) -> Caller:
         caller = self._line["caller"]
-        return Caller(caller["tenant"], caller["owner"], caller.get("values", {}))
+        return Caller(caller["tenant"], caller["owner"], caller["values"], caller["trustedPeer"])
 
     @property
     def task_id(self) -> str:
