@@ -246,7 +246,7 @@ async fn grpc_reaches_each_agent_by_its_tenant_and_every_binding_has_the_extende
         Agent::new(id).skill(Skill::new("name", async move |_: Turn| id)).skill(hidden)
     };
     let server = || Server::new().agent(named("one")).agent(named("two")).store("memory");
-    assert!(server().start().await.err().unwrap().to_string().contains("must be \"trusted\""));
+    assert!(server().start().await.err().unwrap().to_string().contains("is for known callers"));
     let server = TestServer::with(server().callers(Callers::Trusted)).await;
     let (client, card) = (Client::new(server.url()), Client::new(server.url() + "/agents/two").card().await);
     assert_eq!(

@@ -32,7 +32,8 @@ async fn the_card_is_derived_and_can_be_cached() {
             "inputModes": modes, "outputModes": modes
         }]
     });
-    assert_eq!(client.card().await, expected);
+    let card = client.card().await;
+    assert_eq!(card, with(expected, "signatures", card["signatures"].clone()));
 
     let get = async |path: &str, known: &str| {
         client.http.get(server.url() + path).header("If-None-Match", known).send().await.unwrap()

@@ -20,7 +20,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-const INTERFACES: [(Binding, Version); 5] = [
+pub(crate) const INTERFACES: [(Binding, Version); 5] = [
     (Binding::JsonRpc, Version::Current),
     (Binding::Rest, Version::Current),
     (Binding::Grpc, Version::Current),
@@ -28,7 +28,7 @@ const INTERFACES: [(Binding, Version); 5] = [
     (Binding::Rest, Version::Legacy),
 ];
 
-async fn discover(url: &str, (binding, version): (Binding, Version)) -> RemoteAgent {
+pub(crate) async fn discover(url: &str, (binding, version): (Binding, Version)) -> RemoteAgent {
     let agent = client::Client::builder().bindings([binding]).version(version).build().discover(url).await.unwrap();
     let chosen = agent.interface().unwrap();
     assert_eq!((chosen.protocol_binding.as_str(), chosen.protocol_version.as_str()), (binding.name(), version.name()));

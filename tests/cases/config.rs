@@ -50,7 +50,8 @@ async fn every_descriptive_field_reaches_the_card_however_the_file_is_saved() {
         place.write("fondaco.toml", saved);
         let server = Process::serve(place.command("fondaco").arg("serve"));
         let mut card = server.client.card().await;
-        let derived = "supportedInterfaces capabilities url protocolVersion preferredTransport additionalInterfaces";
+        let derived =
+            "signatures supportedInterfaces capabilities url protocolVersion preferredTransport additionalInterfaces";
         card.as_object_mut().unwrap().retain(|key, _| !derived.split(' ').any(|derived| derived == key));
         let expected = json!({
             "name": "Météo", "description": "Forecasts", "version": "2.1.0",

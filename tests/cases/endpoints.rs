@@ -78,7 +78,7 @@ async fn an_endpoint_gets_the_turn_and_nothing_that_opens_it() {
     };
     let expected = json!({
         "skill": "seen", "text": "hi", "parts": [{"data": [1]}], "metadata": {"skill": "seen"},
-        "conversation": body["conversation"], "caller": {"tenant": "", "owner": ""}
+        "conversation": body["conversation"], "caller": {"tenant": "", "owner": "", "values": {}, "trustedPeer": false}
     });
     assert_eq!((body, &headers["x-key"], &headers["authorization"]), (&expected, &json!("k"), &Value::Null));
     assert!(headers["idempotency-key"].is_string());

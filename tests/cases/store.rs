@@ -273,6 +273,8 @@ async fn the_stored_form_of_every_event_stays_as_it_is() {
             metadata,
             accepted_output_modes,
             extensions: vec!["u".into()],
+            caller_values: message(1).metadata,
+            from_trusted_peer: true,
         })),
         Event::Status { at, state: AuthRequired, message: Some(Box::new(message(2))), saved: Some(json!(null).into()) },
         Event::Output { artifact: from_value(artifact).unwrap(), append: true, last: false },
@@ -295,7 +297,7 @@ async fn the_stored_form_of_every_event_stays_as_it_is() {
                  03035B325D000000";
     let message = |from_agent: &str| format!("016D010163010174{from_agent}{parts}01016B046E756C6C010165010172");
     let expected = [
-        format!("00D804{}01016B046E756C6C0103782F79010175", message("00")),
+        format!("00D804{}01016B046E756C6C0103782F7901017501016B046E756C6C01", message("00")),
         format!("01D8040801{}01046E756C6C", message("01")),
         format!("02016101016E010164{parts}01016B01330101650100"),
         format!("03D804{}", message("01")),

@@ -28,7 +28,10 @@ use crate::{calling::run, client::drain};
 /// The path and the `Authorization` of each request.
 type Seen = Arc<Mutex<Vec<(String, Option<String>)>>>;
 
-async fn serve(address: &str, answer: impl Fn(&Request) -> Response + Clone + Send + Sync + 'static) -> (String, Seen) {
+pub(crate) async fn serve(
+    address: &str,
+    answer: impl Fn(&Request) -> Response + Clone + Send + Sync + 'static,
+) -> (String, Seen) {
     let (listener, seen) = (tokio::net::TcpListener::bind((address, 0)).await.unwrap(), Seen::default());
     let started = (format!("http://{}", listener.local_addr().unwrap()), seen.clone());
     let handler = async move |request: Request| {

@@ -41,6 +41,11 @@ impl Refusal {
     }
 }
 
+fn builder() -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder().no_proxy();
+    builder.read_timeout(Duration::from_secs(60)).pool_idle_timeout(Duration::from_secs(2))
+}
+
 impl Client {
     /// A client of the server at `url`.
     pub fn new(url: impl Into<String>) -> Self {
@@ -49,8 +54,26 @@ impl Client {
 
     /// The same, calling from another loopback address.
     pub fn from_address(url: impl Into<String>, address: Option<IpAddr>) -> Self {
-        let http = reqwest::Client::builder().no_proxy().local_address(address).read_timeout(Duration::from_secs(60));
-        Self { http: http.pool_idle_timeout(Duration::from_secs(2)).build().unwrap(), url: url.into() }
+        Self { http: builder().local_address(address).build().unwrap(), url: url.into() }
+    }
+
+    /// A client of the same server that sends a bearer token.
+    #[must_use]
+    pub fn with_token(&self, token: &str) -> Self {
+        let header = (reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap());
+        Self { http: builder().default_headers([header].into_iter().collect()).build().unwrap(), url: self.url.clone() }
+    }
+
+    /// The same caller, at a path below its URL.
+    #[must_use]
+    pub fn at(&self, path: &str) -> Self {
+        Self { http: self.http.clone(), url: format!("{}{path}", self.url) }
+    }
+
+    /// The status and the JSON, if it is that, of a path below its URL.
+    pub async fn fetch(&self, path: &str) -> (u16, Value) {
+        let response = self.http.get(format!("{}{path}", self.url)).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap_or_default())
     }
 
     /// A request that lacks only its body.
@@ -140,7 +163,7 @@ impl Client {
 
     /// The card.
     pub async fn card(&self) -> Value {
-        self.http.get(format!("{}/.well-known/agent-card.json", self.url)).send().await.unwrap().json().await.unwrap()
+        self.fetch("/.well-known/agent-card.json").await.1
     }
 
     /// The status of `/health`, or 0 if there was no answer.

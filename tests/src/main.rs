@@ -1,6 +1,6 @@
 //! The scripted agent as a process. Usage: `scripted_agent ADDRESS STORE SETTINGS`, the last in JSON.
 
-use fondaco::Server;
+use fondaco::{Senders, Server, SignedRequests};
 use serde_json::{Value, from_value};
 
 #[tokio::main]
@@ -11,6 +11,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         server = match key.as_str() {
             "callers" => server.callers(from_value(value)?),
             "allow" => server.allow_private_destination(from_value::<String>(value)?.parse()?),
+            "signed_by_anyone" => server.signed_requests(SignedRequests::new(Senders::Any)),
             "limits" => from_value(value).map(|set| server.limits(|limits| *limits = set))?,
             "retention" => from_value(value).map(|set| server.retention(|retention| *retention = set))?,
             _ => return Err(format!("unknown setting {key}").into()),

@@ -52,7 +52,10 @@ impl Place {
 
     /// The scripted agent, in this process.
     pub async fn serve(&self, settings: impl FnOnce(Server) -> Server) -> (TestServer, Client) {
-        let server = TestServer::with(settings(Server::new().agent(scripted()).store(&self.store))).await;
+        let server = TestServer::with(settings(
+            Server::new().agent(scripted()).store(&self.store).key_file(self.path("fondaco.keys")),
+        ))
+        .await;
         let client = Client::new(server.url());
         (server, client)
     }

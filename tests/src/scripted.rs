@@ -85,6 +85,11 @@ async fn play(turn: &Turn) -> Result<Option<Reply>> {
             "saved" => turn.write(turn.saved::<String>()?.unwrap_or("nothing".into())).await?,
             "history" => turn.write(transcript(turn.history())).await?,
             "context" => turn.write(transcript(&turn.context_history().await?)).await?,
+            "who" => {
+                let (values, peer) = (serde_json::to_string(turn.caller_values())?, turn.is_from_trusted_peer());
+                turn.write(format!("{}/{} {values} {peer}", turn.tenant(), turn.owner())).await?;
+            }
+            "conversation" => turn.write(turn.conversation_key()).await?,
             "reply" => return Ok(Some(Reply::new(rest))),
             "ask" => return Err(Stop::ask(rest)),
             "auth" => return Err(Stop::ask_for_auth(rest)),

@@ -58,9 +58,9 @@ pub(crate) fn run(Arguments { language, folder }: Arguments) -> Result<()> {
     for (name, text) in files {
         write_new(&folder.join(name), &text.replace("file:../../packages/typescript", "file:fondaco"))?;
     }
-    // The store holds callers' messages.
+    // The store holds callers' messages, and the key file private keys.
     if !folder.join(".gitignore").exists() {
-        write_new(&folder.join(".gitignore"), "fondaco.db*\n__pycache__\nnode_modules\n")?;
+        write_new(&folder.join(".gitignore"), "*.keys\nfondaco.db*\n__pycache__\nnode_modules\n")?;
     }
     let install = if matches!(language, Language::TypeScript) { "  npm install\n" } else { "" };
     let next = "  fondaco serve\n  fondaco call http://127.0.0.1:3002 espresso    # in another terminal";

@@ -12,6 +12,7 @@ macro_rules! set {
 mod backends;
 mod config;
 mod init;
+mod key;
 mod remote;
 mod serve;
 mod store;
@@ -50,6 +51,9 @@ enum Action {
     Task(remote::task::Action),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Manage signing keys and API keys
+    #[command(subcommand)]
+    Key(key::Action),
     /// Work on a store, whether or not a server is running
     #[command(subcommand)]
     Store(store::Action),
@@ -66,6 +70,7 @@ fn main() -> ExitCode {
         Action::Card(target) => block_on(remote::card::run(target)),
         Action::Call(arguments) => block_on(remote::call::run(arguments)),
         Action::Task(action) => block_on(remote::task::run(action)),
+        Action::Key(action) => block_on(key::run(action)).map(done),
         Action::Store(action) => block_on(store::run(action)).map(done),
         Action::Warden => process::keep_watch().map(done),
         Action::Completions { shell } => {

@@ -59,7 +59,9 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
         };
         server.serve_reloading(listen, reload).await
     } else {
-        let server = Server::new().store(settings.sources.store(&config)?).agent(agent_of(command, &host, hidden)?);
+        let store = settings.sources.store(&config)?;
+        hidden.extend(config.variables(&store));
+        let server = Server::new().store(store).agent(agent_of(command, &host, hidden)?);
         settings.with_callers(server).serve(listen).await
     };
     host.close().await;
@@ -92,11 +94,12 @@ impl Settings {
 
     /// `hidden` only grows, since a variable that an earlier file read still holds its secret.
     async fn server(&self, config: &Config, host: &Host, hidden: &mut Vec<String>) -> Result<Server> {
-        hidden.extend(config.variables());
+        let store = self.sources.store(config)?;
+        hidden.extend(config.variables(&store));
         hidden.sort();
         hidden.dedup();
-        let store = self.sources.store(config)?;
-        Ok(self.with_callers(config.server(host, hidden).await?.store(store)))
+        let server = config.key_file(&store).into_iter().fold(config.server(host, hidden).await?, Server::key_file);
+        Ok(self.with_callers(server.store(store)))
     }
 
     fn with_callers(&self, server: Server) -> Server {

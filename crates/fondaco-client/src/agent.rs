@@ -12,7 +12,7 @@ use fondaco_protocol::{
 };
 use url::Url;
 
-use crate::{Client, Error, EventStream, discovery::Found, wire::Endpoint};
+use crate::{Client, Error, EventStream, Provenance, discovery::Found, wire::Endpoint};
 
 /// A caller's message of one part, with a fresh random id.
 pub fn message(part: impl Into<Part>) -> Message {
@@ -42,6 +42,8 @@ impl Sent {
 #[derive(Clone)]
 pub struct RemoteAgent {
     pub(crate) client: Client,
+    /// The URL that it was asked for by.
+    home: Arc<Url>,
     found: Arc<Found>,
     /// A card can be read even if it offers no way to call that we can use.
     endpoint: Result<Arc<Endpoint>, Arc<str>>,
@@ -62,9 +64,9 @@ macro_rules! result_of {
 }
 
 impl RemoteAgent {
-    pub(crate) fn new(client: Client, home: &Url, found: Arc<Found>) -> Self {
-        let endpoint = Endpoint::choose(&client, home, &found).map(Arc::new).map_err(|error| error.to_string().into());
-        Self { client, found, endpoint }
+    pub(crate) fn new(client: Client, home: Url, found: Arc<Found>) -> Self {
+        let endpoint = Endpoint::choose(&client, &home, &found).map(Arc::new).map_err(|error| error.to_string().into());
+        Self { client, home: Arc::new(home), found, endpoint }
     }
 
     /// Its card.
@@ -75,6 +77,11 @@ impl RemoteAgent {
     /// Its card as it was sent, with the fields that the model lacks.
     pub fn card_json(&self) -> &str {
         &self.found.json
+    }
+
+    /// What is known of who wrote its card. It fails if a signature is wrong.
+    pub async fn provenance(&self) -> Result<Provenance, Error> {
+        self.client.provenance(&self.home, &self.found).await
     }
 
     /// The interface that calls go to.
@@ -90,6 +97,13 @@ impl RemoteAgent {
     /// The same with `Authorization: Bearer`.
     pub fn with_bearer(&self, token: &str) -> Result<Self, Error> {
         Ok(Self { client: self.client.with_bearer(token)?, ..self.clone() })
+    }
+
+    /// The same with a key or a token, in whichever header the card asks for it.
+    pub fn with_credential(&self, secret: &str) -> Result<Self, Error> {
+        let no_header = || Error::Unusable("the card asks for no credential that goes in a header".into());
+        let (name, scheme) = self.card().credential_header().ok_or_else(no_header)?;
+        self.with_header(name, format!("{scheme} {secret}").trim_start())
     }
 
     /// Sends a message, and unless its configuration says otherwise, waits until the task ends or pauses.

@@ -1,24 +1,27 @@
 //! Settings, credentials, and the rules on where they may go.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
+use fondaco_identity::{Identity, PublicKey};
 use fondaco_protocol::{SendMessageRequest, Version};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use url::{Host, Url};
 
-use crate::{Binding, Destination, Error, Outbound, Sent, discovery::Cards};
+use crate::{Binding, Destination, Dids, Error, Outbound, Sent, discovery::Cards};
 
 /// Finds and calls agents. Clones are cheap, and share their connections and cached cards.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
     pub(crate) headers: HeaderMap,
+    pub(crate) identity: Option<Identity>,
 }
 
 pub(crate) struct Shared {
     pub(crate) settings: ClientBuilder,
     pub(crate) cards: Cards,
+    pub(crate) dids: Dids,
     guarded: Arc<Outbound>,
     unguarded: Arc<Outbound>,
 }
@@ -36,6 +39,7 @@ pub struct ClientBuilder {
     pub(crate) local_means_here: bool,
     credential_origins: Vec<String>,
     destinations: Vec<Destination>,
+    pins: HashMap<String, Vec<PublicKey>>,
     authorities: Vec<CertificateDer<'static>>,
 }
 
@@ -96,12 +100,19 @@ impl ClientBuilder {
         Ok(self)
     }
 
+    /// Takes `key` as one of the only keys of `did`, which need then not be resolvable.
+    pub fn pin(mut self, did: impl Into<String>, key: PublicKey) -> Self {
+        self.pins.entry(did.into()).or_default().push(key);
+        self
+    }
+
     /// The client.
     pub fn build(self) -> Client {
         let [guarded, unguarded] = [Outbound::guarded(self.destinations.clone()), Outbound::unguarded()]
             .map(|outbound| Arc::new(outbound.trusting(self.authorities.clone())));
-        let shared = Shared { settings: self, cards: Cards::new(), guarded, unguarded };
-        Client { shared: Arc::new(shared), headers: HeaderMap::new() }
+        let dids = Dids::new(guarded.clone(), self.pins.clone());
+        let shared = Shared { settings: self, cards: Cards::new(), dids, guarded, unguarded };
+        Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None }
     }
 }
 
@@ -137,6 +148,7 @@ impl Client {
             local_means_here: false,
             credential_origins: Vec::new(),
             destinations: Vec::new(),
+            pins: HashMap::new(),
             authorities: Vec::new(),
         }
     }
@@ -155,6 +167,12 @@ impl Client {
     /// The same with `Authorization: Bearer`.
     pub fn with_bearer(&self, token: &str) -> Result<Self, Error> {
         self.with_header("authorization", &format!("Bearer {token}"))
+    }
+
+    /// The same client, signing its requests to agents whose cards ask for that.
+    #[must_use]
+    pub fn with_identity(&self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self.clone() }
     }
 
     /// Discovers the agent at `url`, and sends it a message.

@@ -1,17 +1,18 @@
 //! From a URL to a card.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use fondaco_identity::card::{self, SignedCard};
 use fondaco_protocol::AgentCard;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use quick_cache::sync::Cache;
 use url::Url;
 
-use crate::{Client, Error, RemoteAgent, agent::within, wire};
+use crate::{Client, Error, Provenance, RemoteAgent, agent::within, provenance::read_signatures, wire};
 
 const CARD_PATHS: [&str; 3] = ["/.well-known/agent-card.json", "/.well-known/agent.json", "/agentcard.json"];
 const CARD_BYTES: usize = 1 << 20;
@@ -28,8 +29,13 @@ pub(crate) struct Found {
     pub(crate) card: Arc<AgentCard>,
     pub(crate) json: Arc<str>,
     pub(crate) url: Url,
-    etag: Option<HeaderValue>,
-    fresh_until: Instant,
+    pub(crate) signed: Arc<SignedCard>,
+    /// Set if this is what an expected issuer signed.
+    pub(crate) provenance: Option<Provenance>,
+    /// The first such form of it that was asked for.
+    pub(crate) verified: OnceLock<Arc<Found>>,
+    pub(crate) etag: Option<HeaderValue>,
+    pub(crate) fresh_until: Instant,
 }
 
 impl Cards {
@@ -41,6 +47,15 @@ impl Cards {
 impl Client {
     /// Finds the agent at `url`, which is that of its card, or one that the card is under in one of the usual places.
     pub async fn discover(&self, url: &str) -> Result<RemoteAgent, Error> {
+        self.find(url, None).await
+    }
+
+    /// The same, but only if a key of the DID `issuer` has signed the card. What that did not sign is left out.
+    pub async fn discover_signed_by(&self, url: &str, issuer: &str) -> Result<RemoteAgent, Error> {
+        self.find(url, Some(issuer)).await
+    }
+
+    async fn find(&self, url: &str, issuer: Option<&str>) -> Result<RemoteAgent, Error> {
         let home = Url::parse(url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'));
@@ -48,7 +63,7 @@ impl Client {
             home.ok_or(Error::Unusable("expected an http:// or https:// URL, with no credentials in it".into()))?;
         let key = (home.clone(), self.headers.iter().map(|(name, value)| (name.to_string(), value.clone())).collect());
         let cards = &self.shared.cards.0;
-        let found = match cards.get(&key) {
+        let mut found = match cards.get(&key) {
             Some(found) if Instant::now() < found.fresh_until => found,
             stale => {
                 let found = Arc::new(within(self.shared.settings.silence, self.search(&home, stale.as_deref())).await?);
@@ -56,7 +71,17 @@ impl Client {
                 found
             }
         };
-        Ok(RemoteAgent::new(self.clone(), &home, found))
+        if let Some(issuer) = issuer {
+            found = self.verified(&found, issuer).await?;
+        }
+        // An agent that could name another's DID would get envelopes that work there.
+        if let Some(audience) =
+            self.identity.as_ref().and_then(|_| found.audience()).filter(|did| !found.is_signed_by(did))
+        {
+            let verified = self.verified(&found, &audience).await?;
+            found = if issuer.is_some() { found } else { verified };
+        }
+        Ok(RemoteAgent::new(self.clone(), home, found))
     }
 
     async fn search(&self, home: &Url, stale: Option<&Found>) -> Result<Found, Error> {
@@ -96,9 +121,15 @@ impl Client {
                     if !status.is_success() {
                         return Err(wire::refusal(&answer.head, json));
                     }
-                    let (card, etag) =
-                        (Arc::new(AgentCard::from_json(json)?), answer.head.headers.get(header::ETAG).cloned());
-                    return Ok(Found { card, json: json.into(), url, etag, fresh_until });
+                    let document = serde_json::from_str(json.trim_start_matches('\u{feff}')).unwrap_or_default();
+                    let card = Arc::new(match card::unwrapped(&document) {
+                        Some(inner) => AgentCard::from_json(&inner.to_string()),
+                        None => AgentCard::from_json(json),
+                    }?);
+                    let (signed, etag) =
+                        (Arc::new(read_signatures(&document)?), answer.head.headers.get(header::ETAG).cloned());
+                    let (provenance, verified) = Default::default();
+                    return Ok(Found { card, json: json.into(), url, signed, provenance, verified, etag, fresh_until });
                 }
             }
         }

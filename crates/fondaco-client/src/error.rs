@@ -24,6 +24,9 @@ pub enum Error {
     /// What came back is not A2A, or is too large.
     #[error("the agent's answer cannot be used: {0}")]
     BadAnswer(String),
+    /// A card or a key is not who it must be.
+    #[error("{0}")]
+    Untrusted(String),
     /// The call was not made: a URL or a header is wrong, or the agent offers no way to make it that is allowed.
     #[error("{0}")]
     Unusable(String),
@@ -40,14 +43,26 @@ pub struct Refusal {
     pub code: Option<i64>,
     /// The agent's words.
     pub message: String,
-    /// The HTTP status.
+    /// The dotted code that some agents give too, such as `a2a.caller-forbidden`.
+    pub wire_code: Option<String>,
+    /// The HTTP status. For gRPC, a refusal of the caller has the one that it would have had on the other bindings.
     pub status: u16,
     /// The HTTP headers.
     pub headers: HeaderMap,
 }
 
 impl Refusal {
+    /// `a2a.caller-rejected`, if the agent does not know the caller or does not let them in.
+    pub fn rejection(&self) -> Option<&'static str> {
+        let is_of_caller = matches!(self.status, 401 | 403) && self.kind != Some(ErrorKind::Forbidden);
+        (is_of_caller || self.kind == Some(ErrorKind::EnvelopeRefused)).then_some("a2a.caller-rejected")
+    }
+
     fn label(&self) -> String {
+        if let Some(rejection) = self.rejection() {
+            let detail = self.wire_code.as_deref().or(self.kind.map(ErrorKind::reason)).map(|code| format!(", {code}"));
+            return format!("{rejection}, HTTP {}{}", self.status, detail.unwrap_or_default());
+        }
         match (self.kind, self.code) {
             (Some(kind), _) => kind.reason().into(),
             (None, Some(code)) if self.status == 200 => format!("code {code}"),

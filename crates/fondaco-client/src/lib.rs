@@ -9,16 +9,20 @@
 
 mod agent;
 mod client;
+mod dids;
 mod discovery;
 mod error;
 pub mod outbound;
+mod provenance;
 mod stream;
 mod wire;
 
 pub use agent::{RemoteAgent, Sent, message};
 pub use client::{Client, ClientBuilder};
+pub use dids::Dids;
 pub use error::{Error, Refusal};
 pub use http;
 pub use outbound::{Destination, Outbound};
+pub use provenance::Provenance;
 pub use stream::EventStream;
 pub use wire::Binding;

@@ -37,6 +37,11 @@ impl Operation {
         (Self::GetExtendedCard, "GetExtendedAgentCard", Some("agent/getAuthenticatedExtendedCard")),
     ];
 
+    /// Every operation.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::METHODS.into_iter().map(|(operation, ..)| operation)
+    }
+
     /// Its JSON-RPC or gRPC method in a version, if that has it.
     pub fn method(self, version: Version) -> Option<&'static str> {
         let (_, current, legacy) = Self::METHODS[self as usize];

@@ -32,6 +32,12 @@ pub struct AgentCard {
     pub icon_url: Option<String>,
     /// The optional parts of the protocol that it supports.
     pub capabilities: AgentCapabilities,
+    /// Ways to present credentials, by name.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub security_schemes: Value,
+    /// Sets of those, of which a caller needs one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub security_requirements: Vec<Value>,
     /// Media types that skills take unless they say otherwise.
     pub default_input_modes: Vec<String>,
     /// Media types that skills give unless they say otherwise.
@@ -62,6 +68,9 @@ pub struct AgentCard {
     /// For 0.3 clients: every way to call.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_interfaces: Vec<LegacyInterface>,
+    /// For 0.3 clients: the sets of credentials.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub security: Vec<Value>,
     /// For 0.3 clients: whether there is an extended card.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub supports_authenticated_extended_card: Option<bool>,
@@ -149,7 +158,8 @@ impl AgentCard {
 
     /// The card as 1.0 alone defines it.
     #[must_use]
-    pub fn without_legacy_fields(self) -> Self {
+    pub fn without_legacy_fields(mut self) -> Self {
+        self.drop_legacy_security();
         let (url, protocol_version, preferred_transport, additional_interfaces, supports_authenticated_extended_card) =
             Default::default();
         Self {

@@ -23,6 +23,14 @@ pub enum ErrorKind {
     RequestTimeout,
     /// The request may not be made from where it came.
     Forbidden,
+    /// The caller has no credentials, or wrong ones.
+    Unauthenticated,
+    /// The caller is known, and may not do this.
+    CallerForbidden,
+    /// The request needs a signature, and has none or a wrong one.
+    EnvelopeRefused,
+    /// The caller has passed one of its own limits. The same request may be sent again later.
+    RateLimited,
     /// The server cannot take the request now. The same request may be sent again.
     Unavailable,
     /// A fault in the server. The cause is in its log.
@@ -43,96 +51,80 @@ pub enum ErrorKind {
     VersionNotSupported,
 }
 
-impl ErrorKind {
-    /// The JSON-RPC error code.
-    pub fn code(self) -> i32 {
-        self.names().0
-    }
+const INVALID_ARGUMENT: (i32, &str) = (3, "INVALID_ARGUMENT");
+const PERMISSION_DENIED: (i32, &str) = (7, "PERMISSION_DENIED");
+const RESOURCE_EXHAUSTED: (i32, &str) = (8, "RESOURCE_EXHAUSTED");
+const FAILED_PRECONDITION: (i32, &str) = (9, "FAILED_PRECONDITION");
+const UNAUTHENTICATED: (i32, &str) = (16, "UNAUTHENTICATED");
 
+/// A kind, with its reason, its JSON-RPC code, its HTTP status and its gRPC status.
+type Names = (ErrorKind, &'static str, i32, u16, (i32, &'static str));
+
+/// Of those that share a code, the specification's own comes first.
+const KINDS: &[Names] = {
+    use ErrorKind::*;
+    &[
+        (Parse, "JSON_PARSE", -32700, 400, INVALID_ARGUMENT),
+        (InvalidRequest, "INVALID_REQUEST", -32600, 400, INVALID_ARGUMENT),
+        (MethodNotFound, "METHOD_NOT_FOUND", -32601, 404, (12, "UNIMPLEMENTED")),
+        (InvalidParams, "INVALID_PARAMS", -32602, 400, INVALID_ARGUMENT),
+        (Internal, "INTERNAL", -32603, 500, (13, "INTERNAL")),
+        (TaskNotFound, "TASK_NOT_FOUND", -32001, 404, (5, "NOT_FOUND")),
+        (TaskNotCancelable, "TASK_NOT_CANCELABLE", -32002, 400, FAILED_PRECONDITION),
+        (PushNotificationNotSupported, "PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, 400, FAILED_PRECONDITION),
+        (UnsupportedOperation, "UNSUPPORTED_OPERATION", -32004, 400, FAILED_PRECONDITION),
+        (ContentTypeNotSupported, "CONTENT_TYPE_NOT_SUPPORTED", -32005, 400, INVALID_ARGUMENT),
+        (ExtensionSupportRequired, "EXTENSION_SUPPORT_REQUIRED", -32008, 400, FAILED_PRECONDITION),
+        (VersionNotSupported, "VERSION_NOT_SUPPORTED", -32009, 400, FAILED_PRECONDITION),
+        (TooLarge, "TOO_LARGE", -32600, 413, RESOURCE_EXHAUSTED),
+        (RequestTimeout, "REQUEST_TIMEOUT", -32600, 408, (4, "DEADLINE_EXCEEDED")),
+        (Forbidden, "FORBIDDEN", -32600, 403, PERMISSION_DENIED),
+        (Unauthenticated, "CALLER_UNAUTHENTICATED", -32600, 401, UNAUTHENTICATED),
+        (CallerForbidden, "CALLER_FORBIDDEN", -32600, 403, PERMISSION_DENIED),
+        (EnvelopeRefused, "ENVELOPE_REFUSED", -32050, 401, UNAUTHENTICATED),
+        (RateLimited, "RATE_LIMITED", -32603, 429, RESOURCE_EXHAUSTED),
+        (Unavailable, "UNAVAILABLE", -32603, 503, (14, "UNAVAILABLE")),
+    ]
+};
+
+impl ErrorKind {
     /// The `reason` of the error's `google.rpc.ErrorInfo`.
     pub fn reason(self) -> &'static str {
         self.names().1
     }
 
-    /// The kind that another server means by an `ErrorInfo` reason, or else by a JSON-RPC code.
-    pub fn identify(reason: Option<&str>, code: Option<i64>) -> Option<Self> {
-        use ErrorKind::*;
-        // Of those that share a code, the specification's own comes first.
-        let kinds = [
-            Parse,
-            InvalidRequest,
-            MethodNotFound,
-            InvalidParams,
-            Internal,
-            TaskNotFound,
-            TaskNotCancelable,
-            PushNotificationNotSupported,
-            UnsupportedOperation,
-            ContentTypeNotSupported,
-            ExtensionSupportRequired,
-            VersionNotSupported,
-            TooLarge,
-            RequestTimeout,
-            Forbidden,
-            Unavailable,
-        ];
-        let by_code = kinds.into_iter().find(|kind| Some(kind.code().into()) == code);
-        kinds.into_iter().find(|kind| Some(kind.reason()) == reason).or(by_code)
+    /// The JSON-RPC error code.
+    pub fn code(self) -> i32 {
+        self.names().2
     }
 
     /// The status in HTTP+JSON.
     pub fn http_status(self) -> u16 {
-        match self {
-            Self::Forbidden => 403,
-            Self::MethodNotFound | Self::TaskNotFound => 404,
-            Self::RequestTimeout => 408,
-            Self::TooLarge => 413,
-            Self::Internal => 500,
-            Self::Unavailable => 503,
-            _ => 400,
-        }
+        self.names().3
     }
 
     /// The number and the name of the gRPC status.
     pub fn grpc_status(self) -> (i32, &'static str) {
+        self.names().4
+    }
+
+    /// For a refusal of the caller itself, its dotted code, which the `ErrorInfo` has as `metadata.code`.
+    pub fn wire_code(self) -> Option<&'static str> {
         match self {
-            Self::Parse | Self::InvalidRequest | Self::InvalidParams | Self::ContentTypeNotSupported => {
-                (3, "INVALID_ARGUMENT")
-            }
-            Self::RequestTimeout => (4, "DEADLINE_EXCEEDED"),
-            Self::TaskNotFound => (5, "NOT_FOUND"),
-            Self::Forbidden => (7, "PERMISSION_DENIED"),
-            Self::TooLarge => (8, "RESOURCE_EXHAUSTED"),
-            Self::TaskNotCancelable
-            | Self::PushNotificationNotSupported
-            | Self::UnsupportedOperation
-            | Self::ExtensionSupportRequired
-            | Self::VersionNotSupported => (9, "FAILED_PRECONDITION"),
-            Self::MethodNotFound => (12, "UNIMPLEMENTED"),
-            Self::Internal => (13, "INTERNAL"),
-            Self::Unavailable => (14, "UNAVAILABLE"),
+            Self::Unauthenticated => Some("a2a.caller-unauthenticated"),
+            Self::CallerForbidden => Some("a2a.caller-forbidden"),
+            _ => None,
         }
     }
 
-    fn names(self) -> (i32, &'static str) {
-        match self {
-            Self::Parse => (-32700, "JSON_PARSE"),
-            Self::InvalidRequest => (-32600, "INVALID_REQUEST"),
-            Self::MethodNotFound => (-32601, "METHOD_NOT_FOUND"),
-            Self::InvalidParams => (-32602, "INVALID_PARAMS"),
-            Self::TooLarge => (-32600, "TOO_LARGE"),
-            Self::RequestTimeout => (-32600, "REQUEST_TIMEOUT"),
-            Self::Forbidden => (-32600, "FORBIDDEN"),
-            Self::Unavailable => (-32603, "UNAVAILABLE"),
-            Self::Internal => (-32603, "INTERNAL"),
-            Self::TaskNotFound => (-32001, "TASK_NOT_FOUND"),
-            Self::TaskNotCancelable => (-32002, "TASK_NOT_CANCELABLE"),
-            Self::PushNotificationNotSupported => (-32003, "PUSH_NOTIFICATION_NOT_SUPPORTED"),
-            Self::UnsupportedOperation => (-32004, "UNSUPPORTED_OPERATION"),
-            Self::ContentTypeNotSupported => (-32005, "CONTENT_TYPE_NOT_SUPPORTED"),
-            Self::ExtensionSupportRequired => (-32008, "EXTENSION_SUPPORT_REQUIRED"),
-            Self::VersionNotSupported => (-32009, "VERSION_NOT_SUPPORTED"),
-        }
+    /// The kind that another server means by an `ErrorInfo` reason, or else by a JSON-RPC code.
+    pub fn identify(reason: Option<&str>, code: Option<i64>) -> Option<Self> {
+        let by_code = KINDS.iter().find(|names| Some(names.2.into()) == code);
+        KINDS.iter().find(|names| Some(names.1) == reason).or(by_code).map(|names| names.0)
+    }
+
+    fn names(self) -> &'static Names {
+        KINDS.iter().find(|names| names.0 == self).expect("every kind has a row")
     }
 }
 
@@ -156,12 +148,20 @@ pub struct Error {
     pub message: Cow<'static, str>,
     /// The wrong fields, if any.
     pub violations: Vec<FieldViolation>,
+    /// A header to send with it, such as a challenge.
+    pub header: Option<Box<(&'static str, String)>>,
 }
 
 impl Error {
     /// A refusal of this kind.
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, message: message.into(), violations: Vec::new() }
+        Self { kind, message: message.into(), violations: Vec::new(), header: None }
+    }
+
+    /// The same, with a header.
+    #[must_use]
+    pub fn with_header(self, name: &'static str, value: impl Into<String>) -> Self {
+        Self { header: Some(Box::new((name, value.into()))), ..self }
     }
 
     /// One wrong parameter.
@@ -191,6 +191,9 @@ impl Error {
             "reason": self.kind.reason(),
             "domain": "a2a-protocol.org",
         })];
+        if let Some(code) = self.kind.wire_code() {
+            details[0]["metadata"] = json!({"code": code});
+        }
         if !self.violations.is_empty() {
             details.push(
                 json!({"@type": "type.googleapis.com/google.rpc.BadRequest", "fieldViolations": self.violations}),

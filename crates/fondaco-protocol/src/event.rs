@@ -47,7 +47,7 @@ pub enum Event {
 }
 
 /// What a caller asked of one turn.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TurnRequest {
     /// When it arrived.
     pub at: Micros,
@@ -59,6 +59,10 @@ pub struct TurnRequest {
     pub accepted_output_modes: Vec<String>,
     /// URIs of the extensions that the caller activated.
     pub extensions: Vec<String>,
+    /// What the server knows of the caller, for the agent.
+    pub caller_values: Metadata,
+    /// Whether the caller is an agent that the operator trusts.
+    pub from_trusted_peer: bool,
 }
 
 impl Event {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use crate::{Artifact, Event, Json, Message, Metadata, Task, TaskState, TaskStatus, event::addressed};
+use crate::{Artifact, Event, Json, Message, Task, TaskState, TaskStatus, TurnRequest, event::addressed};
 
 /// Why an event cannot follow those before it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -134,9 +134,8 @@ pub struct Fold {
     task: Task,
     saved: Option<Json>,
     replied: bool,
-    request_metadata: Metadata,
-    accepted_output_modes: Vec<String>,
-    extensions: Vec<String>,
+    /// Without its message, which is in the history.
+    request: Option<Box<TurnRequest>>,
     /// How to take back what this turn did to the artifacts of earlier turns.
     undo: Vec<(usize, Undo)>,
 }
@@ -155,9 +154,7 @@ impl Fold {
             task: Task { id: task_id, context_id, ..Task::default() },
             saved: None,
             replied: false,
-            request_metadata: Metadata::new(),
-            accepted_output_modes: Vec::new(),
-            extensions: Vec::new(),
+            request: None,
             undo: Vec::new(),
         }
     }
@@ -169,12 +166,14 @@ impl Fold {
             self.task.status = TaskStatus { state, message: None, timestamp: Some(at.into()) };
         }
         match event {
-            Event::Received(request) => {
+            Event::Received(mut request) => {
                 self.undo.clear();
-                self.request_metadata = request.metadata;
-                self.accepted_output_modes = request.accepted_output_modes;
-                self.extensions = request.extensions;
-                self.task.history.push(addressed(request.message, &self.task.id, &self.task.context_id));
+                self.task.history.push(addressed(
+                    mem::take(&mut request.message),
+                    &self.task.id,
+                    &self.task.context_id,
+                ));
+                self.request = Some(request);
             }
             Event::Status { message, saved, .. } => {
                 self.saved = saved.or(self.saved.take());
@@ -212,19 +211,9 @@ impl Fold {
         self.saved.as_ref()
     }
 
-    /// The metadata of the request that opened the current turn.
-    pub fn request_metadata(&self) -> &Metadata {
-        &self.request_metadata
-    }
-
-    /// The media types that the caller of the current turn can use.
-    pub fn accepted_output_modes(&self) -> &[String] {
-        &self.accepted_output_modes
-    }
-
-    /// The extensions that the caller of the current turn activated.
-    pub fn extensions(&self) -> &[String] {
-        &self.extensions
+    /// The request that opened the current turn, but for its message, which is in the history.
+    pub fn request(&self) -> Option<&TurnRequest> {
+        self.request.as_deref()
     }
 
     /// The agent's answer, if that was a direct reply. It names no task.

@@ -15,6 +15,7 @@ mod part;
 pub mod proto;
 mod push;
 mod response;
+mod security;
 mod task;
 mod time;
 
@@ -35,5 +36,6 @@ pub use operations::{
 pub use part::{Content, Part};
 pub use push::{Authentication, PushConfig, PushConfigRequest};
 pub use response::Response;
+pub use security::SecurityScheme;
 pub use task::{Artifact, Task, TaskState, TaskStatus};
 pub use time::{Micros, Timestamp};

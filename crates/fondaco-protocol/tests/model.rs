@@ -57,7 +57,14 @@ fn any_message() -> BoxedStrategy<Message> {
 
 fn received(message: Message) -> Event {
     let (metadata, accepted_output_modes, extensions) = Default::default();
-    Event::Received(Box::new(TurnRequest { at: Micros(1), message, metadata, accepted_output_modes, extensions }))
+    Event::Received(Box::new(TurnRequest {
+        at: Micros(1),
+        message,
+        metadata,
+        accepted_output_modes,
+        extensions,
+        ..TurnRequest::default()
+    }))
 }
 
 fn output(id: &str, part: impl Into<Part>, append: bool, last: bool) -> Event {

@@ -2,9 +2,9 @@
 
 use tokio::sync::mpsc;
 
-use crate::{Claim, Record, Result, Segment, Store, StoreError, TaskId, Webhook};
+use crate::{Claim, Record, Result, Segment, Store, StoreError, StoredKey, TaskId, Webhook};
 
-/// A piece of a store. An export gives all tasks, then all segments, then all claims, then all webhooks, then the end.
+/// A piece of a store. An export gives all of one kind and then all of the next, in this order.
 #[derive(Debug)]
 pub enum Item {
     /// A task.
@@ -15,6 +15,8 @@ pub enum Item {
     Claim(Claim, TaskId),
     /// A webhook.
     Webhook(Webhook),
+    /// An API key.
+    ApiKey(StoredKey),
     /// There is no more. An import that does not get this keeps nothing.
     End,
 }

@@ -1,5 +1,6 @@
 //! Durable storage for tasks. A store keeps logs and applies conditional writes; it decides nothing.
 
+mod api_key;
 mod copy;
 mod error;
 mod id;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 use fondaco_protocol::Micros;
 use tokio::sync::mpsc::{Receiver, Sender};
 
+pub use api_key::StoredKey;
 pub use copy::{Item, copy};
 pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
@@ -57,8 +59,19 @@ pub trait Store: Send + Sync {
     /// The task that holds the unexpired claim with this fingerprint.
     async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>>;
 
+    /// Takes claims that belong to no task, in one durable transaction, and says of each whether it was free.
+    async fn claim_once(&self, claims: Vec<Claim>) -> Result<Vec<bool>>;
+
+    /// The task, whoever's it is.
+    async fn find(&self, id: TaskId) -> Result<Option<Record>>;
+
     /// The task, if it exists in `scope`.
-    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>>;
+    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
+        Ok(self.find(id).await?.filter(|record| record.identity.scope == *scope))
+    }
+
+    /// The size of the logs of `scope`'s tenant, or of its owner if it has no tenant, over all agents.
+    async fn stored_bytes(&self, scope: &Arc<Scope>) -> Result<u64>;
 
     /// The next segments of `span` that are not in the task's record, with the number of each one's last event.
     /// It returns about half a megabyte at a time.
@@ -99,6 +112,12 @@ pub trait Store: Send + Sync {
 
     /// Records how far a webhook that this server holds has got, and says whether it still holds it.
     async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool>;
+
+    /// Adds the API key with this hash, or with no grant revokes it.
+    async fn put_api_key(&self, hash: [u8; 32], grant: Option<String>) -> Result<()>;
+
+    /// The API keys of this revision and later, in their order.
+    async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;

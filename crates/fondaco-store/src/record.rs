@@ -23,6 +23,11 @@ impl Scope {
     pub fn is_anonymous(&self) -> bool {
         self.owner.is_empty()
     }
+
+    /// Who its use of the server counts against: the tenant, or the owner if there is none.
+    pub fn account(&self) -> &str {
+        if self.tenant.is_empty() { &self.owner } else { &self.tenant }
+    }
 }
 
 /// What never changes about a task.

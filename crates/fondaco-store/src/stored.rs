@@ -18,6 +18,8 @@ pub(crate) enum StoredEvent<'a> {
         metadata: Pairs<'a>,
         accepted_output_modes: Cow<'a, [String]>,
         extensions: Cow<'a, [String]>,
+        caller_values: Pairs<'a>,
+        from_trusted_peer: bool,
     },
     Status {
         at: i64,
@@ -92,6 +94,8 @@ impl<'a> From<&'a Event> for StoredEvent<'a> {
                 metadata: pairs(&request.metadata),
                 accepted_output_modes: Cow::Borrowed(&request.accepted_output_modes),
                 extensions: Cow::Borrowed(&request.extensions),
+                caller_values: pairs(&request.caller_values),
+                from_trusted_peer: request.from_trusted_peer,
             },
             Event::Status { at, state, message, saved } => Self::Status {
                 at: at.0,
@@ -112,15 +116,23 @@ impl StoredEvent<'_> {
     /// `None` if it holds something that no event can.
     pub(crate) fn restore(self) -> Option<Event> {
         Some(match self {
-            Self::Received { at, message, metadata, accepted_output_modes, extensions } => {
-                Event::Received(Box::new(TurnRequest {
-                    at: Micros(at),
-                    message: message.restore()?,
-                    metadata: restore_pairs(metadata)?,
-                    accepted_output_modes: accepted_output_modes.into(),
-                    extensions: extensions.into(),
-                }))
-            }
+            Self::Received {
+                at,
+                message,
+                metadata,
+                accepted_output_modes,
+                extensions,
+                caller_values,
+                from_trusted_peer,
+            } => Event::Received(Box::new(TurnRequest {
+                at: Micros(at),
+                message: message.restore()?,
+                metadata: restore_pairs(metadata)?,
+                accepted_output_modes: accepted_output_modes.into(),
+                extensions: extensions.into(),
+                caller_values: restore_pairs(caller_values)?,
+                from_trusted_peer,
+            })),
             Self::Status { at, state, message, saved } => Event::Status {
                 at: Micros(at),
                 state: *TaskState::ALL.get(usize::from(state))?,

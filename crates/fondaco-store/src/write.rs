@@ -1,10 +1,10 @@
 //! Conditional writes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use fondaco_protocol::Micros;
 
-use crate::{Head, Identity, Scope, Segment, TaskId};
+use crate::{Head, Identity, Segment, TaskId};
 
 /// Events to add to one task.
 #[derive(Clone, Debug)]
@@ -68,21 +68,5 @@ impl Lease {
 
     pub(crate) fn fresh() -> Self {
         Self(rand::random_range(1..i64::MAX))
-    }
-}
-
-/// Changes to the number of tasks that each known owner has at each stage, which is kept so that lists need not count.
-#[derive(Default)]
-pub(crate) struct Tally(BTreeMap<(Arc<Scope>, i16), i64>);
-
-impl Tally {
-    pub(crate) fn add(&mut self, scope: &Arc<Scope>, stage: i16, change: i64) {
-        if !scope.is_anonymous() {
-            *self.0.entry((scope.clone(), stage)).or_default() += change;
-        }
-    }
-
-    pub(crate) fn changes(&self) -> impl Iterator<Item = (&Scope, i16, i64)> {
-        self.0.iter().filter(|(_, change)| **change != 0).map(|((scope, stage), change)| (&**scope, *stage, *change))
     }
 }

@@ -1,12 +1,16 @@
 //! A named set of skills, and the card that is derived from it.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, Error, Message, RETRIES_EXTENSION};
+use fondaco_protocol::{AgentCard, AgentExtension, AgentProvider, AgentSkill, RETRIES_EXTENSION};
 use fondaco_store::Scope;
 use serde_json::{Map, Value, json};
 
-use crate::{Callers, Extension, Limits, Retention, Server, Skill, StartError, skill::strings};
+use crate::{
+    Callers, Extension, Identity, Limits, Retention, Server, Skill, StartError,
+    auth::{Auth, TRUSTED_OWNER},
+    skill::strings,
+};
 
 /// The extension under which a card publishes its skills' schemas.
 const SCHEMAS: &str = "urn:fondaco:schemas:v1";
@@ -14,10 +18,13 @@ const SCHEMAS: &str = "urn:fondaco:schemas:v1";
 /// A named set of skills. A message picks one with `metadata.skill`, or gets the first.
 #[must_use]
 pub struct Agent {
-    id: String,
+    pub(crate) id: String,
     pub(crate) card: AgentCard,
     skills: Vec<Skill>,
     extensions: Vec<Extension>,
+    pub(crate) identity: Option<Identity>,
+    pub(crate) did: Option<String>,
+    tenants: Option<HashSet<String>>,
 }
 
 impl Agent {
@@ -25,7 +32,7 @@ impl Agent {
     pub fn new(id: impl Into<String>) -> Self {
         let (id, mut card) = (id.into(), AgentCard::default());
         (card.name, card.description, card.version) = (id.clone(), id.clone(), "1.0.0".into());
-        Self { id, card, skills: Vec::new(), extensions: Vec::new() }
+        Self { id, card, skills: Vec::new(), extensions: Vec::new(), identity: None, did: None, tenants: None }
     }
 
     /// Adds a skill.
@@ -88,6 +95,24 @@ impl Agent {
         self
     }
 
+    /// Is there only for these tenants. Nobody else can call it, read its card or see it in the directory.
+    pub fn tenants(mut self, tenants: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tenants = Some(tenants.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Its DID: `web` for the `did:web` of the server's public URL, or any other. By default its `did:key`.
+    pub fn did(mut self, did: impl Into<String>) -> Self {
+        self.did = Some(did.into());
+        self
+    }
+
+    /// Signs with these keys, and not with those in the server's key file.
+    pub fn identity(mut self, identity: Identity) -> Self {
+        self.identity = Some(identity);
+        self
+    }
+
     /// Serves this agent alone, with default settings, as [`Server::serve`] does.
     pub async fn serve(self, address: impl AsRef<str>) -> Result<(), StartError> {
         Server::new().agent(self).serve(address).await
@@ -107,11 +132,12 @@ impl Agent {
 
     pub(crate) fn prepare(
         self,
+        identity: Identity,
         limits: &Limits,
         retention: &Retention,
-        callers: Callers,
+        auth: &Auth,
     ) -> Result<Served, StartError> {
-        let Self { id, mut card, mut skills, extensions } = self;
+        let Self { id, mut card, mut skills, extensions, tenants, .. } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
         if let Some(fault) =
@@ -119,11 +145,19 @@ impl Agent {
         {
             return Err(refuse(&fault));
         }
+        if tenants.as_ref().is_some_and(|tenants| tenants.contains("") || !auth.takes_credentials()) {
+            return Err(refuse(&"`tenants` needs names, and API keys, JWTs or a resolver that give callers those"));
+        }
+        if skills.iter().any(|skill| skill.extended_only) && !auth.knows_some_callers() {
+            return Err(refuse(
+                &"an extended_only skill is for known callers, so it needs credentials or auth.callers = \"trusted\"",
+            ));
+        }
         for skill in &mut skills {
             skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
             let fault = Self::id_fault(&skill.id)
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
-                .or(skill.places.as_ref().filter(|places| places.count == 0).map(|_| "concurrency is zero"))
+                .or(skill.places.as_ref().filter(|places| places.count() == 0).map(|_| "concurrency is zero"))
                 .map(String::from)
                 .or(skill.card.input_modes.iter().chain(&skill.card.output_modes).find_map(|it| Skill::mode_fault(it)))
                 .or(skill.traits.fault.as_ref().map(ToString::to_string));
@@ -144,26 +178,24 @@ impl Agent {
             (Some(true), Some(limits.webhooks_per_task > 0));
         card.capabilities.extensions = extensions.iter().map(|extension| extension.card.clone()).collect();
         card.capabilities.extended_agent_card = skills.iter().any(|skill| skill.extended_only).then_some(true);
-        let showing = |all: bool| {
-            let shown: Vec<_> = skills.iter().filter(|skill| all || !skill.extended_only).collect();
-            let mut card = card.clone();
-            card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
-            card.capabilities.extensions.extend(schemas_extension(&shown));
-            card.capabilities.extensions.extend(retries_extension(retention));
-            card
-        };
-        let (extended_card, card) = (card.capabilities.extended_agent_card.map(|_| showing(true)), showing(false));
-        let owner = if callers == Callers::Trusted { "*" } else { "" };
+        card.capabilities.extensions.extend(retries_extension(retention));
+        auth.declare(&mut card, identity.did(), tenants.is_none());
+        let skills: Vec<_> = skills.into_iter().map(Arc::new).collect();
+        let card = showing(card, skills.iter().filter(|skill| !skill.extended_only));
+        let owner = if auth.callers == Some(Callers::Trusted) { TRUSTED_OWNER } else { "" };
         let common_scope = Arc::new(Scope { agent: id.clone(), tenant: String::new(), owner: owner.into() });
-        Ok(Served {
-            id,
-            common_scope,
-            card,
-            extended_card,
-            extensions,
-            skills: skills.into_iter().map(Arc::new).collect(),
-        })
+        Ok(Served { id, identity, tenants, common_scope, card, extensions, skills })
     }
+}
+
+/// `card` with just these skills, and their schemas.
+pub(crate) fn showing<'a>(mut card: AgentCard, skills: impl Iterator<Item = &'a Arc<Skill>>) -> AgentCard {
+    let shown: Vec<&Skill> = skills.map(|skill| &**skill).collect();
+    card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
+    let extensions = &mut card.capabilities.extensions;
+    extensions.retain(|extension| extension.uri != SCHEMAS);
+    extensions.splice(..0, schemas_extension(&shown));
+    card
 }
 
 fn retries_extension(retention: &Retention) -> Option<AgentExtension> {
@@ -194,7 +226,8 @@ pub(crate) struct Served {
     pub(crate) id: String,
     /// Without interfaces, which depend on where it is asked for.
     pub(crate) card: AgentCard,
-    pub(crate) extended_card: Option<AgentCard>,
+    pub(crate) identity: Identity,
+    pub(crate) tenants: Option<HashSet<String>>,
     pub(crate) extensions: Vec<Extension>,
     pub(crate) skills: Vec<Arc<Skill>>,
     /// The scope of its callers who have no credentials.
@@ -204,13 +237,5 @@ pub(crate) struct Served {
 impl Served {
     pub(crate) fn skill(&self, id: &str) -> Option<&Arc<Skill>> {
         self.skills.iter().find(|skill| *skill.id == *id)
-    }
-
-    pub(crate) fn skill_for(&self, message: &Message) -> Result<&Arc<Skill>, Error> {
-        let Some(named) = message.metadata.get("skill") else { return Ok(&self.skills[0]) };
-        named.parse::<String>().ok().and_then(|id| self.skill(&id)).ok_or_else(|| {
-            let ids: Vec<_> = self.skills.iter().map(|skill| &*skill.id).collect();
-            Error::invalid("message.metadata.skill", format!("no such skill; this agent has: {}", ids.join(", ")))
-        })
     }
 }

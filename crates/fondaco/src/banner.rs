@@ -11,7 +11,7 @@ pub(crate) fn text(listening: &Listening) -> String {
     let (card, url, store) = (&agent.card, listening.url(), &setup.location);
     let text = card.skills[0].examples.first().map_or("hello", String::as_str);
     let sample = Message::user("", vec![text.into()]);
-    let advice = match agent.skill_for(&sample).and_then(|skill| skill.check(&sample, true)) {
+    let advice = match agent.skills[0].check(&sample, true) {
         Ok(()) => "",
         Err(_) => "Put the skill's input in place of the text below, or give the skill an example.\n",
     };
@@ -20,11 +20,24 @@ pub(crate) fn text(listening: &Listening) -> String {
         json!({"messageId": format!("try-{}", rand::random::<u16>()), "role": "ROLE_USER", "parts": [{"text": text}]});
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
     let quoted = call.to_string().replace('\'', r"'\''");
+    let bearer = if setup.auth.takes_credentials() && setup.auth.callers.is_none() {
+        r#" -H "Authorization: Bearer $KEY""#
+    } else {
+        ""
+    };
+    let call = match setup.auth.signed {
+        Some(_) => format!("fondaco call {url} --sign KEY_FILE '{}'", text.replace('\'', r"'\''")),
+        None => {
+            format!("curl {url}/a2a{bearer} -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d '{quoted}'")
+        }
+    };
     format!(
         "Serving {name} at {url}\n\
          Card:  {url}/.well-known/agent-card.json\n\
+         DID:   {did}\n\
          Store: {store}\n\n\
-         {advice}curl {url}/a2a -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d '{quoted}'\n\n",
+         {advice}{call}\n\n",
         name = card.name.escape_debug(),
+        did = agent.identity.did(),
     )
 }

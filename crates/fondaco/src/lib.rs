@@ -16,13 +16,16 @@
 //! conversation and saves state; with a [`Stop`] it asks, rejects or fails. A [`Server`] holds the settings.
 
 mod agent;
+mod auth;
 mod banner;
 mod engine;
 mod extension;
 mod free_form;
 mod handler;
 mod http;
+mod keys;
 mod process;
+mod quota;
 mod schema;
 mod server;
 mod service;
@@ -35,12 +38,18 @@ mod turn;
 mod upstream;
 
 pub use agent::Agent;
+pub use auth::{
+    ApiKeys, CallerRequest, Denial, IssuedKey, Jwt, Principal, Right, Rights, Senders, SignedRequests, api_key_fault,
+};
 pub use bytesize::ByteSize;
 pub use extension::Extension;
 pub use fondaco_client::{self as client, Destination};
+pub use fondaco_identity::{self as identity, Identity};
 pub use fondaco_protocol::{self as protocol, Artifact, Content, Json, Message, Part, Role, Task, TaskState};
 pub use handler::{Data, Handler, Input, Output, Reply};
+pub use keys::{default_key_file, web_did};
 pub use process::log_to_stderr;
+pub use quota::{Quota, Rate};
 pub use schema::{Schema, SchemaError};
 pub use server::{Server, StartError};
 pub use service::{Listening, Service};

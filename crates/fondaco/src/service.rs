@@ -9,6 +9,7 @@ use crate::{
     Server, StartError,
     engine::{Engine, Upkeep},
     http::{Front, Listener},
+    server::Purpose,
     setup::Setup,
 };
 
@@ -32,7 +33,12 @@ impl Service {
     /// Turns that are queued or running go on with the functions that they began with. The store, the lease and
     /// whether there is TLS cannot change.
     pub fn reload(&self, server: Server) -> Result<(), StartError> {
-        self.front.engine.reload(server.into_setup(None)?)
+        self.reload_at(server, None)
+    }
+
+    fn reload_at(&self, server: Server, address: Option<SocketAddr>) -> Result<(), StartError> {
+        let engine = &self.front.engine;
+        engine.reload(server.into_setup(address, Purpose::Follow(&engine.hold_setup()))?)
     }
 
     /// The routes, to nest or merge. Serve them with `ConnectInfo<SocketAddr>`, so that callers' addresses are known.
@@ -72,7 +78,7 @@ impl Listening {
 
     /// Reloads as [`Service::reload`] does. New connections get the certificate as its files now have it.
     pub fn reload(&self, server: Server) -> Result<(), StartError> {
-        self.service.front.engine.reload(server.into_setup(Some(self.address))?)
+        self.service.reload_at(server, Some(self.address))
     }
 
     /// Shuts down as [`Service::shutdown`] does. Reads are answered until running turns have ended.

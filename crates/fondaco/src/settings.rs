@@ -1,9 +1,11 @@
 //! What an operator can tune. The field names are the keys of `fondaco.toml`.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytesize::ByteSize;
 use serde::Deserialize;
+
+use crate::Quota;
 
 /// Bounds on what callers and agents can make the server hold.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -40,6 +42,12 @@ pub struct Limits {
     /// How long a server on PostgreSQL may go unheard before the others take over its tasks. 10 s.
     #[serde(with = "humantime_serde")]
     pub lease: Duration,
+    /// Each tenant, or each known owner who has none.
+    pub tenant: Quota,
+    /// What differs for some of those, by name.
+    pub tenants: BTreeMap<String, Quota>,
+    /// Each address, for callers that anyone can become.
+    pub address: Quota,
 }
 
 impl Default for Limits {
@@ -58,6 +66,9 @@ impl Default for Limits {
             keep_alive: Duration::from_secs(15),
             shutdown_grace: Duration::from_secs(20),
             lease: Duration::from_secs(10),
+            tenant: Quota::default(),
+            tenants: BTreeMap::new(),
+            address: Quota::default(),
         }
     }
 }

@@ -1,21 +1,29 @@
 //! A server's agents and settings, once they have been checked. A reload replaces all of it in one step.
 
-use std::{net::IpAddr, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use foldhash::HashMap;
 use fondaco_client::Outbound;
 use fondaco_store::{Identity, Location};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Limits, Retention, Skill, agent::Served, engine::Caller, http::Guard};
+use crate::{
+    Limits, Retention, Skill,
+    agent::Served,
+    auth::Auth,
+    http::{Guard, Signatures},
+};
 
 pub(crate) struct Setup {
     /// In the order that they were added.
     pub(crate) agents: Vec<Served>,
-    pub(crate) places_by_id: HashMap<String, usize>,
+    /// By id and by DID.
+    pub(crate) places_by_name: HashMap<String, usize>,
+    pub(crate) auth: Auth,
+    pub(crate) signatures: Signatures,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,
-    pub(crate) outbound: Outbound,
+    pub(crate) outbound: Arc<Outbound>,
     pub(crate) guard: Guard,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) location: Location,
@@ -23,17 +31,14 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// The agent with this id, or the first.
-    pub(crate) fn agent(&self, id: Option<&str>) -> Option<&Served> {
-        self.agents.get(id.map_or(Some(&0), |id| self.places_by_id.get(id)).copied()?)
-    }
-
-    pub(crate) fn caller(&self, agent: Option<&str>, address: Option<IpAddr>) -> Option<Caller<'_>> {
-        self.agent(agent).map(|agent| Caller::new(agent, address))
+    /// The agent with this id or DID.
+    pub(crate) fn agent(&self, name: &str) -> Option<&Served> {
+        let agent = &self.agents[*self.places_by_name.get(name)?];
+        (agent.id == name || agent.identity.dids().any(|did| did == name)).then_some(agent)
     }
 
     pub(crate) fn skill_of(&self, task: &Identity) -> Option<Arc<Skill>> {
-        self.agent(Some(&task.scope.agent))?.skill(&task.skill).cloned()
+        self.agent(&task.scope.agent)?.skill(&task.skill).cloned()
     }
 
     /// The setting in which `next` differs and which only a restart can change, if there is one.
@@ -50,11 +55,12 @@ impl Setup {
     /// Has the turns that began under `earlier` count towards the concurrency of the same skills here.
     pub(crate) fn follow_on(&mut self, earlier: &Self) {
         for agent in &mut self.agents {
-            let Some(predecessor) = earlier.agent(Some(&agent.id)) else { continue };
+            let Some(predecessor) = earlier.agent(&agent.id) else { continue };
             for skill in agent.skills.iter_mut().filter_map(Arc::get_mut) {
                 let before = predecessor.skill(&skill.id).and_then(|skill| skill.places.as_ref());
                 if let (Some(places), Some(before)) = (&mut skill.places, before) {
-                    *places = before.resized(places.count);
+                    before.resize(places.count());
+                    *places = before.clone();
                 }
             }
         }

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use fondaco_protocol::{AgentSkill, Content, Error, ErrorKind, Json, Message, Part};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     Handler, Schema, Turn,
+    engine::Places,
     handler::{Running, Traits},
 };
 
@@ -19,7 +19,7 @@ pub struct Skill {
     pub(crate) traits: Traits,
     pub(crate) function: Box<dyn Fn(Turn) -> Running + Send + Sync>,
     pub(crate) timeout: Option<Duration>,
-    pub(crate) places: Option<Places>,
+    pub(crate) places: Option<Arc<Places>>,
     pub(crate) max_input: Option<ByteSize>,
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
@@ -29,26 +29,6 @@ pub struct Skill {
 }
 
 type OnCancel = Box<dyn Fn(&Json) + Send + Sync>;
-
-/// A skill's concurrency.
-pub(crate) struct Places {
-    pub(crate) free: Arc<Semaphore>,
-    pub(crate) count: usize,
-}
-
-impl Places {
-    /// The same places, with their holders and their line, but now `count` of them.
-    pub(crate) fn resized(&self, count: usize) -> Self {
-        self.free.add_permits(count.saturating_sub(self.count));
-        let surplus = self.count.saturating_sub(count);
-        let held = surplus - self.free.forget_permits(surplus);
-        if held > 0 {
-            let given_back = self.free.clone().acquire_many_owned(held as u32);
-            tokio::spawn(async { given_back.await.map(OwnedSemaphorePermit::forget) });
-        }
-        Self { free: self.free.clone(), count }
-    }
-}
 
 pub(crate) fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     items.into_iter().map(Into::into).collect()
@@ -135,10 +115,9 @@ impl Skill {
         self
     }
 
-    /// Runs at most this many turns at once on one server. The others wait in order, as submitted.
+    /// Runs at most this many turns at once on one server. Tenants take turns, and the turns of each wait in order.
     pub fn concurrency(mut self, turns: usize) -> Self {
-        let count = turns.min(1 << 28);
-        self.places = Some(Places { free: Arc::new(Semaphore::new(count)), count });
+        self.places = Some(Places::new(turns));
         self
     }
 
@@ -160,7 +139,7 @@ impl Skill {
         self
     }
 
-    /// Shows the skill only in the extended card. That is for known callers, so they must be trusted.
+    /// Shows the skill only in the extended card. Anonymous callers can neither see nor call it.
     pub fn extended_only(mut self) -> Self {
         self.extended_only = true;
         self

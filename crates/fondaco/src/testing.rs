@@ -10,15 +10,22 @@
 //! # }
 //! ```
 
+use std::sync::Arc;
+
 use fondaco_protocol::{Error, Message, Micros, Part, StreamResponse, Task};
 use fondaco_store::time_ordered_id;
 
-use crate::{Agent, Listening, Server};
+use crate::{Agent, Listening, Principal, Server, engine::Caller};
+
+/// The paths that each agent is served at. A `*` stands for the rest of a path.
+pub fn routes() -> impl Iterator<Item = &'static str> {
+    crate::http::ROUTES.iter().map(|route| route.0)
+}
 
 /// An agent on a free port of this machine, with a store in memory. It stops when it is dropped.
 ///
 /// Its methods panic when something goes wrong, as a test wants.
-pub struct TestServer(Listening);
+pub struct TestServer(Listening, Option<Arc<Principal>>);
 
 impl TestServer {
     /// Serves `agent` with default settings.
@@ -28,7 +35,13 @@ impl TestServer {
 
     /// Serves with these settings, the store among them.
     pub async fn with(server: Server) -> Self {
-        Self(server.bind("127.0.0.1:0").await.expect("the server did not start"))
+        Self(server.bind("127.0.0.1:0").await.expect("the server did not start"), None)
+    }
+
+    /// Has this value's own methods send as `principal`.
+    #[must_use]
+    pub fn calling_as(self, principal: Principal) -> Self {
+        Self(self.0, Some(Arc::new(principal)))
     }
 
     /// The URL to give an A2A client.
@@ -49,7 +62,9 @@ impl TestServer {
     /// Sends any message, and returns the task, the direct reply or the refusal.
     pub async fn call(&self, message: Message) -> Result<StreamResponse<'static>, Error> {
         let engine = &self.0.service.front.engine;
-        engine.send(&engine.hold_setup().caller(None, None).expect("a server has an agent"), message.into()).await
+        let setup = engine.hold_setup();
+        let visitor = engine.visitor(&setup, self.1.clone(), None);
+        engine.send(&Caller::new(&setup, &setup.agents[0], visitor)?, message.into()).await
     }
 
     /// Shuts down gracefully.

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Micros, Part, TaskState};
+use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Micros, Part, TaskState, TurnRequest};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     Result, Skill, Stop,
-    engine::{Cause, Engine, Refusal, Run, key_of, status_saying},
+    engine::{Cause, Engine, Place, Refusal, Run, key_of, status_saying},
 };
 
 /// One run of a skill: from a caller's message until the task ends or pauses. Clones are the same turn.
@@ -24,7 +23,7 @@ pub(crate) struct Inner {
     pub(crate) run: Arc<Run>,
     pub(crate) skill: Arc<Skill>,
     /// Its place among the skill's concurrent turns.
-    pub(crate) place: Mutex<Option<OwnedSemaphorePermit>>,
+    pub(crate) place: Mutex<Option<Place>>,
     /// The newest messages of the task, ending with this turn's.
     messages: Vec<Message>,
     /// The task's first message, if that is not among them.
@@ -32,9 +31,8 @@ pub(crate) struct Inner {
     number: u32,
     /// Whether it goes on from a checkpoint that it made on a server that is gone.
     pub(crate) is_resumed: bool,
-    request_metadata: Metadata,
-    accepted_output_modes: Vec<String>,
-    extensions: Vec<String>,
+    /// Without its message.
+    request: TurnRequest,
     saved: Mutex<Option<Json>>,
 }
 
@@ -52,9 +50,7 @@ impl Turn {
             skill,
             number: fold.lifecycle().turn(),
             is_resumed: fold.lifecycle().has_checkpoint(),
-            request_metadata: fold.request_metadata().clone(),
-            accepted_output_modes: fold.accepted_output_modes().to_vec(),
-            extensions: fold.extensions().to_vec(),
+            request: fold.request().cloned().unwrap_or_default(),
             saved: Mutex::new(fold.saved().cloned()),
         }))
     }
@@ -128,24 +124,34 @@ impl Turn {
         &self.0.run.task.scope.owner
     }
 
+    /// What the server knows of the caller of this turn: its key's values, its token's claims, or a resolver's word.
+    pub fn caller_values(&self) -> &Metadata {
+        &self.0.request.caller_values
+    }
+
+    /// Whether the caller of this turn is an agent that the operator trusts.
+    pub fn is_from_trusted_peer(&self) -> bool {
+        self.0.request.from_trusted_peer
+    }
+
     /// The metadata of the request, beside that of its message.
     pub fn request_metadata(&self) -> &Metadata {
-        &self.0.request_metadata
+        &self.0.request.metadata
     }
 
     /// The media types that the caller can use. Empty if it did not say.
     pub fn accepted_output_modes(&self) -> &[String] {
-        &self.0.accepted_output_modes
+        &self.0.request.accepted_output_modes
     }
 
     /// Whether the caller activated the agent's [`Extension`](crate::Extension) with this URI.
     pub fn has_extension(&self, uri: &str) -> bool {
-        self.0.extensions.iter().any(|active| active == uri)
+        self.0.request.extensions.iter().any(|active| active == uri)
     }
 
     /// The URIs of all the extensions that the caller activated.
     pub fn extensions(&self) -> &[String] {
-        &self.0.extensions
+        &self.0.request.extensions
     }
 
     /// What was last given to [`save`](Self::save).

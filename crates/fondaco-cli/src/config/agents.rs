@@ -23,6 +23,8 @@ with_backend_keys! {
         icon_url: Option<String>,
         documentation_url: Option<String>,
         provider: Option<ProviderKeys>,
+        pub(super) did: Option<String>,
+        tenants: Option<Vec<String>>,
         input_modes: Option<Vec<MediaType>>,
         output_modes: Option<Vec<MediaType>>,
         skills: BTreeMap<String, SkillKeys>,
@@ -83,7 +85,7 @@ impl AgentKeys {
             return Err(document.mistake(&table, fault));
         }
         let (mut agent, mut skills) = self.backend(&table, document)?.import(id, shared).await?;
-        set!(agent from self: name, description, version, icon_url, documentation_url, input_modes, output_modes);
+        set!(agent from self: name, description, version, icon_url, documentation_url, input_modes, output_modes, tenants);
         if let Some(ProviderKeys { organization, url }) = &self.provider {
             agent = agent.provider(organization, url);
         }

@@ -10,10 +10,11 @@ use fondaco::{
         Client, Outbound,
         http::{HeaderMap, HeaderName, HeaderValue},
     },
+    identity::secret::resolve,
 };
 use tokio::time::{Instant, sleep};
 
-use super::{document::Document, secrets::resolve};
+use super::document::Document;
 use crate::backends::{
     Schemas,
     command::Command,

@@ -69,7 +69,7 @@ impl Document {
     /// A mistake at this key, or in the nearest table around it if the key is missing.
     pub(super) fn mistake(&self, key: &[&str], fault: impl Display) -> Error {
         let offset = (1..=key.len()).rev().find_map(|length| self.offset_of(&key[..length]));
-        self.report(offset.unwrap_or(0), &key.join("."), fault)
+        self.report(offset.unwrap_or(0), &key.join(".").replace(".[", "["), fault)
     }
 
     pub(super) fn in_file_order<'a, T>(
@@ -102,6 +102,14 @@ fn index(table: &DeTable, path: &mut Vec<String>, offsets: &mut BTreeMap<Vec<Str
         path.push(key.get_ref().to_string());
         // A table's own header may come after those of the tables inside it.
         let inner = value.get_ref().as_table().map_or(usize::MAX, |table| index(table, path, offsets));
+        for (place, item) in value.get_ref().as_array().into_iter().flat_map(|items| items.iter()).enumerate() {
+            path.push(format!("[{place}]"));
+            item.get_ref()
+                .as_table()
+                .map(|table| index(table, path, offsets))
+                .and_then(|at| offsets.insert(path.clone(), at));
+            path.pop();
+        }
         let offset = key.span().start.min(inner);
         offsets.insert(path.clone(), offset);
         first = first.min(offset);

@@ -1,9 +1,9 @@
 //! `fondaco.toml`, and the flags that stand in for its keys.
 
 mod agents;
+mod auth;
 mod backends;
 mod document;
-mod secrets;
 
 use std::{
     collections::BTreeMap,
@@ -13,13 +13,21 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use fondaco::{Callers, Limits, Retention, Server, StartError, client::Outbound};
+use fondaco::{
+    Agent, Limits, Retention, Server, StartError,
+    client::Outbound,
+    default_key_file,
+    identity::{
+        Keyring,
+        secret::{resolve, variable_of},
+    },
+    web_did,
+};
 use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub(crate) use self::secrets::resolve;
-use self::{agents::AgentKeys, backends::Shared, document::Document, secrets::variable_of};
+use self::{agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document};
 use crate::backends::process::Host;
 
 const DEFAULT_FILE: &str = "fondaco.toml";
@@ -51,18 +59,13 @@ struct Keys {
     cors_origins: Vec<String>,
     outbound: OutboundKeys,
     store: Option<String>,
+    keys: Option<PathBuf>,
     allowed_hosts: Vec<String>,
     trusted_proxies: Vec<String>,
     auth: AuthKeys,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-struct AuthKeys {
-    callers: Option<Callers>,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +103,7 @@ impl Sources {
         self.store.is_some()
     }
 
-    fn has_config(&self) -> bool {
+    pub(crate) fn has_config(&self) -> bool {
         self.config.is_some() || Path::new(DEFAULT_FILE).exists()
     }
 
@@ -132,9 +135,36 @@ impl Config {
         self.keys.listen.as_deref().unwrap_or("127.0.0.1:3002")
     }
 
-    /// The variables that any key reads a secret from.
-    pub(crate) fn variables(&self) -> Vec<String> {
-        self.document.strings().iter().filter_map(|text| variable_of(text)).map(String::from).collect()
+    /// The variables that any key of the file, or the key file, reads a secret from.
+    pub(crate) fn variables(&self, store: &str) -> Vec<String> {
+        // One that cannot be read stops the server soon after.
+        let (strings, keyring) =
+            (self.document.strings(), self.key_file(store).and_then(|path| Keyring::read(path).ok()));
+        let of_keys = keyring.iter().flat_map(Keyring::variables);
+        strings.iter().filter_map(|text| variable_of(text)).chain(of_keys).map(String::from).collect()
+    }
+
+    pub(crate) fn key_file(&self, store: &str) -> Option<PathBuf> {
+        let folder = self.document.folder();
+        self.keys.keys.as_ref().map(|path| folder.join(path)).or_else(|| default_key_file(store, folder))
+    }
+
+    pub(crate) fn takes_issued_keys(&self) -> bool {
+        self.keys.auth.takes_issued_keys()
+    }
+
+    pub(crate) fn agent_ids(&self) -> Vec<&str> {
+        self.document.in_file_order(&["agents"], &self.keys.agents).into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// The DID that the file gives an agent, if it gives one.
+    pub(crate) fn did_of(&self, id: &str) -> Result<Option<String>> {
+        let Some(written) = self.keys.agents.get(id).and_then(|agent| agent.did.as_deref()) else { return Ok(None) };
+        let did = match written {
+            "web" => web_did(self.keys.public_url.as_deref(), id, self.agent_ids()[0] == id),
+            other => fondaco::identity::did::check(other).map(|()| other.into()),
+        };
+        did.map(Some).map_err(|fault| self.document.mistake(&["agents", id, "did"], fault))
     }
 
     /// Names the key that a failure to start comes from, unless a flag stood in for it.
@@ -144,6 +174,9 @@ impl Config {
             StartError::Listen { .. } if self.keys.listen.is_some() && !listen_flag => &["listen"],
             StartError::CallersUnset(_) if !self.keys.agents.is_empty() => &["auth", "callers"],
             StartError::Tls(_) => &["tls"],
+            StartError::Keys(_) if self.keys.keys.is_some() => &["keys"],
+            // The key file is beside the store.
+            StartError::Keys(_) if self.keys.store.is_some() && !store_flag => &["store"],
             _ => return error.into(),
         };
         self.document.mistake(key, error)
@@ -180,9 +213,7 @@ impl Config {
         let destinations = keys.outbound.allow.iter().map(|allowed| allowed.parse()).collect::<Result<Vec<_>, _>>();
         let destinations = destinations.map_err(|fault| document.mistake(&["outbound", "allow"], fault))?;
         server = destinations.iter().cloned().fold(server, Server::allow_private_destination);
-        if let Some(callers) = keys.auth.callers {
-            server = server.callers(callers);
-        }
+        server = keys.auth.apply(server, document)?;
         for name in &keys.allowed_hosts {
             if name.is_empty() || name.contains([':', '/', '*', ' ']) {
                 let fault = format!("{name:?} is not a bare host name, such as agents.example.com");
@@ -202,7 +233,8 @@ impl Config {
         let outbound = Arc::new(Outbound::unguarded());
         let mut shared = Shared { host, hidden, output_limit, destinations, outbound, pools: Vec::new() };
         for (id, agent) in document.in_file_order(&["agents"], &keys.agents) {
-            server = server.agent(agent.build(id, document, &mut shared).await?);
+            let did = self.did_of(id)?;
+            server = server.agent(did.into_iter().fold(agent.build(id, document, &mut shared).await?, Agent::did));
         }
         Ok(server)
     }

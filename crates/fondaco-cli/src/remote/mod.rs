@@ -13,15 +13,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail};
 use fondaco::{
     TaskState,
     client::{self, Binding, Client, RemoteAgent},
+    identity::{Identity, Keyring, secret::resolve},
     protocol::ErrorKind,
 };
 
-pub(crate) use self::screen::harmless;
-use crate::config::resolve;
+pub(crate) use self::screen::{harmless, say, say_json};
 
 /// How a command ended. 2 is for a wrong command line.
 #[derive(Clone, Copy)]
@@ -34,6 +34,7 @@ pub(crate) enum Exit {
     Paused = 6,
     Canceled = 7,
     Replaced = 8,
+    Untrusted = 9,
     Interrupted = 130,
 }
 
@@ -51,10 +52,11 @@ impl Exit {
     pub(crate) fn of_error(error: &Error) -> Self {
         match error.downcast_ref() {
             Some(client::Error::Refused(refusal)) => match (refusal.kind, refusal.status) {
-                (Some(ErrorKind::Unavailable), _) | (_, 502..=504) | (None, 500..) => Self::Unreachable,
+                (Some(ErrorKind::Unavailable), _) | (_, 429 | 502..=504) | (None, 500..) => Self::Unreachable,
                 _ => Self::Refused,
             },
             Some(client::Error::Unusable(_)) | None => Self::Error,
+            Some(client::Error::Untrusted(_)) => Self::Untrusted,
             Some(_) => Self::Unreachable,
         }
     }
@@ -80,6 +82,21 @@ pub(crate) struct Target {
     /// Send a bearer token. Write env:NAME or file:PATH to keep it out of the process list
     #[arg(long)]
     token: Option<String>,
+    /// Go on only if a key of this DID has signed the card
+    #[arg(long, value_name = "DID")]
+    issuer: Option<String>,
+    /// Take this as a key of the issuer, which need then not be resolvable: a did:key, or hex
+    #[arg(long, value_name = "KEY", requires = "issuer")]
+    pin: Vec<fondaco::identity::PublicKey>,
+    /// Sign requests, where the card asks for that, with the key in this file. `fondaco key create --keys FILE` makes one
+    #[arg(long, value_name = "FILE")]
+    sign: Option<PathBuf>,
+    /// Which of the file's keys [default: the only one]
+    #[arg(long = "as", value_name = "NAME", requires = "sign")]
+    signer: Option<String>,
+    /// Sign as this DID, and not as the key's did:key
+    #[arg(long, requires = "sign")]
+    did: Option<String>,
     /// Use only this binding
     #[arg(long, value_parser = ["jsonrpc", "rest", "grpc"])]
     binding: Option<String>,
@@ -109,7 +126,12 @@ impl Target {
             builder = builder.trust(&std::fs::read(path).with_context(|| path.display().to_string())?)?;
         }
         let secret = |written: &str| resolve(written.trim(), Path::new("")).map_err(Error::msg);
+        let issuer = self.issuer.as_deref();
+        builder = self.pin.iter().fold(builder, |builder, key| builder.pin(issuer.unwrap_or_default(), key.clone()));
         let mut client = builder.build();
+        if let Some(path) = &self.sign {
+            client = client.with_identity(self.identity(path)?);
+        }
         for header in &self.header {
             let (name, value) = header.split_once(':').context("a header is written as 'Name: value'")?;
             client = client.with_header(name.trim(), &secret(value)?)?;
@@ -117,6 +139,19 @@ impl Target {
         if let Some(token) = &self.token {
             client = client.with_bearer(&secret(token)?)?;
         }
-        Ok(client.discover(&self.url).await?)
+        Ok(match issuer {
+            Some(issuer) => client.discover_signed_by(&self.url, issuer).await,
+            None => client.discover(&self.url).await,
+        }?)
+    }
+
+    fn identity(&self, path: &Path) -> Result<Identity> {
+        let keyring = Keyring::read(path)?;
+        let identity = match (self.signer.as_deref(), &Vec::from_iter(keyring.names())[..]) {
+            (Some(name), _) | (None, &[name]) => keyring.identity(name)?,
+            (None, []) => bail!("{} has no key; make one with: fondaco key create --keys FILE", path.display()),
+            (None, several) => bail!("choose a key with --as: {}", several.join(", ")),
+        };
+        Ok(self.did.as_ref().map_or(Ok(identity.clone()), |did| identity.named(did))?)
     }
 }

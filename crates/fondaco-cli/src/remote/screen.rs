@@ -27,11 +27,11 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 /// Prints a line for people on standard output.
-pub(super) fn say(line: &str) -> io::Result<()> {
+pub(crate) fn say(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", harmless(line))
 }
 
-pub(super) fn say_json(value: &impl Serialize) -> Result<()> {
+pub(crate) fn say_json(value: &impl Serialize) -> Result<()> {
     Ok(say(&serde_json::to_string(value)?)?)
 }
 

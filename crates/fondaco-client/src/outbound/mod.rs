@@ -7,7 +7,7 @@ mod http1;
 mod http2;
 mod pool;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE};
@@ -83,6 +83,19 @@ impl Outbound {
         };
         let (head, body) = connection.exchange(&method, url, headers, body, self.pool.clone()).await?;
         Ok(Answer { head, body })
+    }
+
+    /// Fetches a small JSON document.
+    pub async fn get_json(&self, url: &str, most: usize, limit: Duration) -> Result<serde_json::Value, Error> {
+        let url = self.check(url).map_err(|fault| Error::Unusable(fault.into()))?;
+        let fetch = async {
+            let mut answer = self.send(Method::GET, &url, &HeaderMap::new(), Bytes::new()).await?;
+            if !answer.head.status.is_success() {
+                return Err(Error::BadAnswer(format!("it has the status {}", answer.head.status)));
+            }
+            serde_json::from_slice(&answer.rest(most).await?).map_err(|_| Error::BadAnswer("it is not JSON".into()))
+        };
+        crate::agent::within(limit, fetch).await
     }
 }
 

@@ -83,14 +83,19 @@ fn check_status(headers: &HeaderMap) -> Result<(), Error> {
     };
     let by_code = match status.code() {
         Code::Unavailable => Some(ErrorKind::Unavailable),
+        Code::Unauthenticated => Some(ErrorKind::Unauthenticated),
+        Code::PermissionDenied => Some(ErrorKind::CallerForbidden),
         Code::NotFound => Some(ErrorKind::TaskNotFound),
         _ => None,
     };
+    let info = status.get_details_error_info();
+    let kind = ErrorKind::identify(info.as_ref().map(|info| &*info.reason), None).or(by_code);
     Err(Error::Refused(Box::new(Refusal {
-        kind: ErrorKind::identify(status.get_details_error_info().map(|info| info.reason).as_deref(), None).or(by_code),
+        kind,
+        wire_code: info.and_then(|mut info| info.metadata.remove("code")),
         code: Some(status.code() as i64),
         message: status.message().into(),
-        status: 200,
+        status: kind.map(ErrorKind::http_status).filter(|status| matches!(status, 401 | 403 | 429)).unwrap_or(200),
         headers: headers.clone(),
     })))
 }

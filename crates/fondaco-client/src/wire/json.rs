@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use fondaco_identity::{Identity, envelope};
 use fondaco_protocol::{
     Call, ErrorKind, Operation, Response, Version,
     legacy::{Form, Legacy, read_response},
@@ -27,6 +28,22 @@ static EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream")
 pub(super) struct JsonWire {
     pub(super) is_rest: bool,
     pub(super) version: Version,
+}
+
+/// Who signs a request, and for whom.
+pub(super) struct Seal<'a> {
+    pub(super) identity: &'a Identity,
+    pub(super) audience: Option<&'a str>,
+}
+
+impl Seal<'_> {
+    async fn add_to(self, method: &str, params: &[u8]) -> Result<String, Error> {
+        let unsigned =
+            |fault: &dyn std::fmt::Display| Error::Unusable(format!("the request cannot be signed: {fault}"));
+        let mut params = serde_json::from_slice(params).map_err(|fault| unsigned(&fault))?;
+        envelope::seal(method, &mut params, self.identity, self.audience).await.map_err(|fault| unsigned(&fault))?;
+        Ok(params.to_string())
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,6 +72,7 @@ impl JsonWire {
         tenant: Option<&str>,
         call: &Call,
         mut headers: HeaderMap,
+        seal: Option<Seal<'_>>,
     ) -> Result<Answer, Error> {
         let operation = call.operation();
         let method =
@@ -73,12 +91,17 @@ impl JsonWire {
                     body.extend_from_slice(piece.as_bytes());
                 }
             }
+            let params_start = body.len();
             let written = match (self.form(), tenant.filter(|_| !self.is_rest)) {
                 (Some(form), _) => serde_json::to_writer(&mut body, &Legacy(form, call)),
                 (None, Some(tenant)) => serde_json::to_writer(&mut body, &WithTenant { tenant, call }),
                 (None, None) => serde_json::to_writer(&mut body, call),
             };
             written.expect("the model is JSON, and a Vec takes any write");
+            if let Some(seal) = seal {
+                let params = body.split_off(params_start);
+                body.extend(Box::pin(seal.add_to(method, &params)).await?.as_bytes());
+            }
             body.extend((!self.is_rest).then_some(b'}'));
             headers.insert(CONTENT_TYPE, JSON.clone());
         }
@@ -160,11 +183,13 @@ pub(crate) fn refusal(head: &Head, text: &str) -> Error {
     let error = body.get("error").filter(|error| error.is_object()).unwrap_or(&body);
     let details =
         [&error["data"], &error["details"], &error["data"]["details"]].into_iter().filter_map(Value::as_array);
-    let reason = details.flatten().find_map(|detail| detail["reason"].as_str());
+    let info = details.flatten().find(|detail| detail["reason"].is_string()).unwrap_or_default();
+    let (reason, wire_code) = (info["reason"].as_str(), info["metadata"]["code"].as_str().or(error["code"].as_str()));
     let (code, words) = (error["code"].as_i64(), error["message"].as_str().unwrap_or(text).trim());
     Error::Refused(Box::new(Refusal {
         kind: ErrorKind::identify(reason, code),
         code,
+        wire_code: wire_code.map(String::from),
         message: words[..words.floor_char_boundary(2000)].into(),
         status: head.status.as_u16(),
         headers: head.headers.clone(),

@@ -7,13 +7,14 @@ mod json;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fondaco_identity::envelope;
 use fondaco_protocol::{AgentInterface, Call, Response, StreamResponse, Version};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sse_core::{SseDecoder, SseEvent};
 use url::Url;
 
-use self::json::JsonWire;
 pub(crate) use self::json::refusal;
+use self::json::{JsonWire, Seal};
 use crate::{
     Client, Error,
     agent::within,
@@ -61,12 +62,16 @@ pub(crate) struct Endpoint {
     route: Route,
     binding: Binding,
     version: Version,
+    /// If the agent takes signed requests, the DID that they must name, if any.
+    audience: Option<Option<String>>,
 }
 
 impl Endpoint {
     /// The card's first interface that we can use, in the newest version that it has one in.
     pub(crate) fn choose(client: &Client, home: &Url, found: &Found) -> Result<Self, Error> {
         let (interfaces, mut obstacle) = (found.card.interfaces(), None);
+        let audience =
+            found.card.extension(envelope::EXTENSION).filter(|_| client.identity.is_some()).map(|_| found.audience());
         for &version in &client.shared.settings.versions {
             for interface in interfaces.iter().filter(|it| Version::parse(&it.protocol_version) == Some(version)) {
                 let mut usable = client.shared.settings.bindings.iter().copied();
@@ -75,7 +80,7 @@ impl Endpoint {
                     continue;
                 };
                 let is_grpc = !matches!(binding, Binding::JsonRpc | Binding::Rest);
-                if is_grpc && version == Version::Legacy {
+                if (is_grpc && version == Version::Legacy) || (audience.is_some() && binding != Binding::JsonRpc) {
                     continue;
                 }
                 // A gRPC address may be a bare host and port.
@@ -83,7 +88,7 @@ impl Endpoint {
                 let url = found.url.join(bare.as_deref().unwrap_or(&interface.url));
                 let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
                 match url.and_then(|url| client.route(home, if is_grpc { url } else { client.meant_by(home, url) })) {
-                    Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version }),
+                    Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version, audience }),
                     Err(error) => obstacle = obstacle.or(Some(error)),
                 }
             }
@@ -105,7 +110,7 @@ impl Endpoint {
             #[cfg(not(feature = "grpc"))]
             unreachable!("every binding of this build is JSON");
         };
-        let mut answer = wire.request(&self.route, self.tenant(), call, headers).await?;
+        let mut answer = wire.request(&self.route, self.tenant(), call, headers, self.seal(client)).await?;
         let body = answer.rest(most).await?;
         wire.read(call.operation(), &answer.head, text_of(&answer.head, &body)?)
     }
@@ -120,7 +125,7 @@ impl Endpoint {
             #[cfg(not(feature = "grpc"))]
             unreachable!("every binding of this build is JSON");
         };
-        let mut answer = wire.request(&self.route, self.tenant(), call, headers).await?;
+        let mut answer = wire.request(&self.route, self.tenant(), call, headers, self.seal(client)).await?;
         if answer.head.is_event_stream() && answer.head.status.is_success() {
             let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
             return Ok(Events::Sse(Box::new(Sse {
@@ -140,6 +145,10 @@ impl Endpoint {
     fn json_wire(&self) -> Option<JsonWire> {
         let is_json = matches!(self.binding, Binding::JsonRpc | Binding::Rest);
         is_json.then_some(JsonWire { is_rest: self.binding == Binding::Rest, version: self.version })
+    }
+
+    fn seal<'a>(&'a self, client: &'a Client) -> Option<Seal<'a>> {
+        Some(Seal { audience: self.audience.as_ref()?.as_deref(), identity: client.identity.as_ref()? })
     }
 
     fn tenant(&self) -> Option<&str> {

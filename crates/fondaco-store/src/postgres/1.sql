@@ -54,7 +54,9 @@ CREATE TABLE fondaco.tallies (
     stage  int2             NOT NULL,
     slot   int2             NOT NULL,
     tasks  int8             NOT NULL,
-    PRIMARY KEY (owner, tenant, agent, stage, slot)
+    -- Only their sum over all stages means anything.
+    bytes  int8             NOT NULL,
+    PRIMARY KEY (tenant, owner, agent, stage, slot)
 ) WITH (fillfactor = 50);
 
 CREATE TABLE fondaco.claims (
@@ -76,6 +78,12 @@ CREATE TABLE fondaco.webhooks (
     PRIMARY KEY (task, id)
 );
 CREATE INDEX webhooks_due ON fondaco.webhooks (due) WHERE due IS NOT NULL;
+
+CREATE TABLE fondaco.api_keys (
+    hash       bytea PRIMARY KEY,
+    revision   int8  NOT NULL UNIQUE,
+    grant_json text
+);
 
 -- A trigger, because it sees webhooks that were committed after the statement that fires it began.
 CREATE FUNCTION fondaco.follow_task() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -59,11 +59,12 @@ appended AS (
 ),
 tallied AS (
     INSERT INTO fondaco.tallies AS tally
-    SELECT owner, tenant, agent, change.stage, lease & 15, sum(change.tasks)
-    FROM due, LATERAL (VALUES (due.stage, 1), (due.old_stage, -1)) change (stage, tasks)
+    SELECT owner, tenant, agent, change.stage, lease & 15, sum(change.tasks), sum(change.bytes)
+    FROM due, LATERAL (VALUES (due.stage, 1, length(due.events)), (due.old_stage, -1, 0)) change (stage, tasks, bytes)
     WHERE owner <> '' AND change.stage IS NOT NULL
-    GROUP BY 1, 2, 3, 4, 5 HAVING sum(change.tasks) <> 0 ORDER BY 1, 2, 3, 4, 5
-    ON CONFLICT (owner, tenant, agent, stage, slot) DO UPDATE SET tasks = tally.tasks + excluded.tasks
+    GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+    ON CONFLICT (tenant, owner, agent, stage, slot) DO UPDATE
+    SET tasks = tally.tasks + excluded.tasks, bytes = tally.bytes + excluded.bytes
 )
 SELECT verdict,
     CASE WHEN verdict = 'due' AND position NOT IN (SELECT position FROM due)

@@ -1,6 +1,7 @@
 //! The store that several servers share.
 
 mod address;
+mod api_keys;
 mod format;
 mod hints;
 mod lease;
@@ -26,7 +27,7 @@ pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
     Access, After, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span,
-    Store, Summary, TaskId, Webhook, Write,
+    Store, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -89,8 +90,16 @@ impl Store for Postgres {
         reads::claimant(&self.readers, fingerprint).await
     }
 
-    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
-        reads::load(&self.readers, scope, id).await
+    async fn claim_once(&self, claims: Vec<Claim>) -> Result<Vec<bool>> {
+        writes::claim_once(&self.readers, &claims).await
+    }
+
+    async fn find(&self, id: TaskId) -> Result<Option<Record>> {
+        reads::find(&self.readers, id).await
+    }
+
+    async fn stored_bytes(&self, scope: &Arc<Scope>) -> Result<u64> {
+        reads::stored_bytes(&self.readers, scope).await
     }
 
     async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>> {
@@ -143,6 +152,14 @@ impl Store for Postgres {
 
     async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool> {
         webhooks::record(&self.readers, self.lease(), &webhook, next).await
+    }
+
+    async fn put_api_key(&self, hash: [u8; 32], grant: Option<String>) -> Result<()> {
+        api_keys::put(&self.readers, hash, grant).await
+    }
+
+    async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>> {
+        api_keys::since(&self.readers, revision).await
     }
 
     async fn summary(&self) -> Result<Summary> {

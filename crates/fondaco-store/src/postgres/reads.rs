@@ -30,10 +30,16 @@ pub(super) fn number(row: &Row, column: usize) -> u64 {
     row.get::<_, i64>(column) as u64
 }
 
-pub(super) async fn load(pool: &Pool, scope: &Scope, id: TaskId) -> Result<Option<Record>> {
+pub(super) async fn find(pool: &Pool, id: TaskId) -> Result<Option<Record>> {
     let rows =
         pool.query(PROMPT, &format!("SELECT {RECORD_COLUMNS} FROM fondaco.tasks WHERE id = $1"), &[&id.0]).await?;
-    Ok(rows.first().map(record).filter(|record| *record.identity.scope == *scope))
+    Ok(rows.first().map(record))
+}
+
+pub(super) async fn stored_bytes(pool: &Pool, scope: &Scope) -> Result<u64> {
+    let condition = if scope.tenant.is_empty() { "tenant = '' AND owner = $1" } else { "tenant = $1" };
+    let sql = ["SELECT coalesce(sum(bytes), 0)::int8 FROM fondaco.tallies WHERE ", condition].concat();
+    Ok(pool.query(PROMPT, &sql, &[&scope.account()]).await?.first().map_or(0, |row| number(row, 0)))
 }
 
 pub(super) async fn orphans(pool: &Pool, limit: usize) -> Result<Vec<Record>> {

@@ -13,12 +13,13 @@ use tokio_postgres::{
 };
 
 use super::{
+    api_keys,
     reads::{number, record},
     webhooks::webhook,
 };
 use crate::{
-    Claim, Item, Lease, Record, Result, Segment, StoreError, TaskId, Webhook, record::RECORD_COLUMNS,
-    webhook::WEBHOOK_COLUMNS,
+    Claim, Item, Lease, Record, Result, Segment, StoreError, TaskId, Webhook, api_key::API_KEY_COLUMNS,
+    record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS,
 };
 
 pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Result<()> {
@@ -42,6 +43,10 @@ pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Resul
     })
     .await?;
     send(format!("SELECT {WEBHOOK_COLUMNS} FROM fondaco.webhooks"), |row| Item::Webhook(webhook(row))).await?;
+    send(format!("SELECT {API_KEY_COLUMNS} FROM fondaco.api_keys ORDER BY revision"), |row| {
+        Item::ApiKey(api_keys::key(row))
+    })
+    .await?;
     Ok(items.send(Item::End).await?)
 }
 
@@ -109,9 +114,16 @@ pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Recei
     }
     webhooks.finish().await?;
 
+    while let Some(Item::ApiKey(key)) = &next {
+        transaction.execute(api_keys::PUT, &[&&key.hash[..], &key.grant]).await?;
+        next = items.recv().await;
+    }
+
     let Some(Item::End) = next else { return Err(StoreError::Closed) };
-    let tally = "INSERT INTO fondaco.tallies SELECT owner, tenant, agent, stage, 0, count(*) FROM fondaco.tasks
-                 WHERE owner <> '' GROUP BY 1, 2, 3, 4";
+    let tally = "
+        INSERT INTO fondaco.tallies SELECT owner, tenant, agent, stage, 0, count(*),
+            sum(length(opening) + (SELECT coalesce(sum(length(events)), 0) FROM fondaco.segments WHERE task = tasks.id))
+        FROM fondaco.tasks WHERE owner <> '' GROUP BY 1, 2, 3, 4";
     transaction.batch_execute(tally).await?;
     Ok(transaction.commit().await?)
 }

@@ -1,6 +1,6 @@
 //! Changes to tasks.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use fondaco_protocol::Micros;
 
@@ -8,7 +8,7 @@ use super::{
     ids_of,
     pool::{PATIENT, PROMPT, Pool},
 };
-use crate::{After, Lease, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
+use crate::{After, Claim, Lease, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
 
 /// How many tasks, or claims, one statement deletes.
 const PURGE_ROWS: i64 = 1000;
@@ -59,6 +59,20 @@ pub(super) async fn commit(pool: &Pool, writes: &[Write]) -> Result<Vec<Outcome>
         _ => Outcome::Conflict,
     });
     Ok(outcomes.collect())
+}
+
+pub(super) async fn claim_once(pool: &Pool, claims: &[Claim]) -> Result<Vec<bool>> {
+    let sql = "
+        INSERT INTO fondaco.claims AS held
+        SELECT DISTINCT ON (fingerprint) fingerprint, expires, '00000000-0000-0000-0000-000000000000'::uuid
+        FROM unnest($1::int8[], $2::int8[]) given (fingerprint, expires) ORDER BY fingerprint
+        ON CONFLICT (fingerprint) DO UPDATE SET expires = excluded.expires WHERE held.expires <= $3
+        RETURNING fingerprint";
+    let (fingerprints, expiries): (Vec<_>, Vec<_>) =
+        claims.iter().map(|it| (it.fingerprint as i64, it.expires.0)).unzip();
+    let rows = pool.query(PROMPT, sql, &[&fingerprints, &expiries, &Micros::now().0]).await?;
+    let mut taken: HashSet<i64> = rows.iter().map(|row| row.get(0)).collect();
+    Ok(fingerprints.iter().map(|fingerprint| taken.remove(fingerprint)).collect())
 }
 
 pub(super) async fn purge(pool: &Pool, lease: Lease, finished: Micros, paused: Micros) -> Result<Vec<TaskId>> {

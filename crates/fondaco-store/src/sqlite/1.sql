@@ -19,7 +19,20 @@ CREATE TABLE tasks (
 );
 CREATE INDEX tasks_open ON tasks (stage, updated) WHERE stage < 5;
 CREATE INDEX tasks_by_context ON tasks (context, owner, tenant, agent, updated, id, stage) WHERE joined = 1;
-CREATE INDEX tasks_by_owner ON tasks (owner, tenant, agent, stage, updated, id) WHERE owner <> '';
+
+-- The tasks of known owners, but for young ones, which have at least the key in `young`. See owners.rs.
+CREATE TABLE owned (
+    tenant  TEXT    NOT NULL,
+    owner   TEXT    NOT NULL,
+    agent   TEXT    NOT NULL,
+    stage   INTEGER NOT NULL,
+    updated INTEGER NOT NULL,
+    id      BLOB    NOT NULL,
+    key     INTEGER NOT NULL,
+    PRIMARY KEY (tenant, owner, agent, stage, updated, id)
+) WITHOUT ROWID;
+CREATE TABLE young (since INTEGER);
+INSERT INTO young VALUES (NULL);
 
 CREATE TABLE segments (
     task      BLOB    NOT NULL,
@@ -30,13 +43,15 @@ CREATE TABLE segments (
 );
 CREATE INDEX segments_by_task ON segments (task, last_seq);
 
+-- Of the tasks in `owned`.
 CREATE TABLE tallies (
-    owner  TEXT    NOT NULL,
     tenant TEXT    NOT NULL,
+    owner  TEXT    NOT NULL,
     agent  TEXT    NOT NULL,
     stage  INTEGER NOT NULL,
     tasks  INTEGER NOT NULL,
-    PRIMARY KEY (owner, tenant, agent, stage)
+    bytes  INTEGER NOT NULL,
+    PRIMARY KEY (tenant, owner, agent, stage)
 ) WITHOUT ROWID;
 
 -- A claim is 32 bytes: the fingerprint, the expiry (both big-endian) and the task id.
@@ -64,3 +79,9 @@ CREATE TABLE webhooks (
     PRIMARY KEY (task, id)
 );
 CREATE INDEX webhooks_due ON webhooks (due) WHERE due IS NOT NULL;
+
+CREATE TABLE api_keys (
+    hash       BLOB    PRIMARY KEY,
+    revision   INTEGER NOT NULL UNIQUE,
+    grant_json TEXT
+);

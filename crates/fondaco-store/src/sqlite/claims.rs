@@ -1,4 +1,4 @@
-//! Which messages have been seen lately.
+//! Which messages and nonces have been seen lately.
 //!
 //! Fingerprints are random, so an index on them would dirty a page for every task. Instead the newest claims are
 //! looked up in memory and appended to the file. When there are enough they become a *run*: rows that can be searched,

@@ -1,8 +1,10 @@
 //! The embedded store: one file, one server, one writing thread.
 
+mod api_keys;
 mod checkpoint;
 mod claims;
 mod format;
+mod owners;
 mod reads;
 mod threads;
 mod transfer;
@@ -27,10 +29,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
 use tokio::sync::mpsc::{Receiver, Sender};
 
-use self::{claims::Claims, threads::Threads};
+use self::{claims::Claims, owners::Owners, threads::Threads};
 use crate::{
     Access, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store,
-    StoreError, Summary, TaskId, Webhook, Write,
+    StoreError, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -63,7 +65,7 @@ fn connect(path: &Path) -> Result<Connection> {
 
 /// Left to itself, SQLite plans a query again whenever a bound value might suit a partial index.
 fn keep_plans(connection: &Connection) -> Result<()> {
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(48);
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(())
 }
@@ -72,6 +74,7 @@ pub(crate) struct Sqlite {
     writer: Threads,
     readers: Threads,
     claims: Arc<Claims>,
+    owners: Arc<Owners>,
     lease: Lease,
     /// With one server to a file, no orphan appears after the start.
     orphans_remain: AtomicBool,
@@ -126,12 +129,16 @@ impl Sqlite {
         if outdated {
             format::migrate(&mut connection, format::MIGRATIONS)?;
         }
-        let claims = if access != Access::Operator { Claims::load(&connection)? } else { Claims::default() };
+        let memory = if access == Access::Operator {
+            Default::default()
+        } else {
+            (Claims::load(&connection)?, Owners::load(&connection)?)
+        };
         let writer = held.start("store-writer", vec![connection])?;
         checkpoint::schedule(&writer, held.start("store-checkpoint", vec![connect(path)?])?);
         let readers = thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
         let readers = held.start("store-reader", (0..readers).map(|_| connect(path)).collect::<Result<_>>()?)?;
-        Ok(Self::new(writer, readers, claims, held))
+        Ok(Self::new(writer, readers, memory, held))
     }
 
     pub(crate) fn in_memory() -> Result<Self> {
@@ -140,12 +147,12 @@ impl Sqlite {
         format::migrate(&mut connection, format::MIGRATIONS)?;
         let mut held = Resources::default();
         let thread = held.start("store", vec![connection])?;
-        Ok(Self::new(thread.clone(), thread, Claims::default(), held))
+        Ok(Self::new(thread.clone(), thread, Default::default(), held))
     }
 
-    fn new(writer: Threads, readers: Threads, claims: Claims, held: Resources) -> Self {
-        let (claims, lease) = (Arc::new(claims), Lease::fresh());
-        Self { writer, readers, claims, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
+    fn new(writer: Threads, readers: Threads, (claims, owners): (Claims, Owners), held: Resources) -> Self {
+        let (claims, owners, lease) = (Arc::new(claims), Arc::new(owners), Lease::fresh());
+        Self { writer, readers, claims, owners, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
     }
 }
 
@@ -164,8 +171,8 @@ impl Store for Sqlite {
     }
 
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
-        let claims = self.claims.clone();
-        self.writer.run(move |connection| writes::commit(connection, &claims, &writes)).await
+        let (claims, owners) = (self.claims.clone(), self.owners.clone());
+        self.writer.run(move |connection| writes::commit(connection, &claims, &owners, &writes)).await
     }
 
     async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>> {
@@ -174,11 +181,18 @@ impl Store for Sqlite {
         self.writer.run(move |connection| claims.claimant(connection, fingerprint)).await
     }
 
-    async fn load(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Option<Record>> {
-        self.readers
-            .run(move |connection| reads::find(connection, id))
-            .await
-            .map(|found| found.filter(|record| record.identity.scope == *scope))
+    async fn claim_once(&self, wanted: Vec<Claim>) -> Result<Vec<bool>> {
+        let claims = self.claims.clone();
+        self.writer.run(move |connection| writes::claim_once(connection, &claims, &wanted)).await
+    }
+
+    async fn find(&self, id: TaskId) -> Result<Option<Record>> {
+        self.readers.run(move |connection| reads::find(connection, id)).await
+    }
+
+    async fn stored_bytes(&self, scope: &Arc<Scope>) -> Result<u64> {
+        let (owners, scope) = (self.owners.clone(), scope.clone());
+        self.readers.run(move |connection| reads::stored_bytes(connection, &owners, &scope)).await
     }
 
     async fn segments(&self, span: Span) -> Result<Vec<(u64, Segment)>> {
@@ -186,7 +200,8 @@ impl Store for Sqlite {
     }
 
     async fn list(&self, query: Query) -> Result<Page> {
-        self.readers.run(move |connection| reads::list(connection, &query)).await
+        let owners = self.owners.clone();
+        self.readers.run(move |connection| reads::list(connection, &owners, &query)).await
     }
 
     async fn news(&self) -> News {
@@ -218,8 +233,10 @@ impl Store for Sqlite {
     }
 
     async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
-        let claims = self.claims.clone();
-        self.writer.run(move |connection| writes::purge(connection, &claims, finished_before, paused_before)).await
+        let (claims, owners) = (self.claims.clone(), self.owners.clone());
+        self.writer
+            .run(move |connection| writes::purge(connection, &claims, &owners, finished_before, paused_before))
+            .await
     }
 
     async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool> {
@@ -243,6 +260,14 @@ impl Store for Sqlite {
     async fn record_webhook(&self, webhook: Webhook, next: Next) -> Result<bool> {
         let lease = self.lease;
         self.writer.run(move |connection| webhooks::record(connection, lease, &webhook, next)).await
+    }
+
+    async fn put_api_key(&self, hash: [u8; 32], grant: Option<String>) -> Result<()> {
+        self.writer.run(move |connection| api_keys::put(connection, hash, grant)).await
+    }
+
+    async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>> {
+        self.readers.run(move |connection| api_keys::since(connection, revision)).await
     }
 
     async fn summary(&self) -> Result<Summary> {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use fondaco_protocol::Micros;
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, Statement, ToSql, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Row, Statement, ToSql, Transaction, params};
 
-use super::keys_of;
+use super::{
+    keys_of,
+    owners::{Entry, Owners, Young},
+};
 use crate::{
     Cursor, Head, Identity, Lease, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
     id::millis_of,
@@ -70,13 +73,13 @@ macro_rules! source {
     ($from:literal) => {
         Source {
             page: concat!(
-                "SELECT updated, id, key FROM tasks ",
+                "SELECT updated, id, key FROM ",
                 $from,
                 " AND owner = :owner AND tenant = :tenant AND agent = :agent AND updated >= :since
                   AND (updated, id) < (:updated, :id) ORDER BY updated DESC, id DESC LIMIT :limit"
             ),
             count: concat!(
-                "SELECT count(*) FROM tasks ",
+                "SELECT count(*) FROM ",
                 $from,
                 " AND owner = :owner AND tenant = :tenant AND agent = :agent AND updated >= :since"
             ),
@@ -85,20 +88,20 @@ macro_rules! source {
 }
 
 const OPENED_CONTEXT: Source = source!(
-    "NOT INDEXED WHERE key BETWEEN :first_key AND :last_key AND joined = 0 AND context = :context
+    "tasks NOT INDEXED WHERE key BETWEEN :first_key AND :last_key AND joined = 0 AND context = :context
      AND stage BETWEEN :first_stage AND :last_stage"
 );
 const JOINED_CONTEXT: Source = source!(
-    "INDEXED BY tasks_by_context WHERE joined = 1 AND context = :context AND stage BETWEEN :first_stage AND :last_stage"
+    "tasks INDEXED BY tasks_by_context WHERE joined = 1 AND context = :context AND stage BETWEEN :first_stage AND :last_stage"
 );
-const OWNED: Source = source!("INDEXED BY tasks_by_owner WHERE owner <> '' AND stage = :first_stage");
+const OWNED: Source = source!("owned WHERE stage = :first_stage");
 const OWNED_SINCE_EVER: Source = Source {
     count: "SELECT ifnull(sum(tasks), 0) FROM tallies
             WHERE owner = :owner AND tenant = :tenant AND agent = :agent AND stage = :first_stage",
     ..OWNED
 };
 
-pub(super) fn list(connection: &mut Connection, query: &Query) -> Result<Page> {
+pub(super) fn list(connection: &mut Connection, owners: &Owners, query: &Query) -> Result<Page> {
     let sources = match query.context {
         Some(_) => vec![(OPENED_CONTEXT, query.stages()), (JOINED_CONTEXT, query.stages())],
         None => {
@@ -108,8 +111,15 @@ pub(super) fn list(connection: &mut Connection, query: &Query) -> Result<Page> {
     };
     let (first_key, last_key) = query.context.as_deref().and_then(context_millis).map_or((1, 0), keys_of);
     let start = query.start();
-    let snapshot = connection.transaction()?;
+    let (snapshot, young) = snapshot_with(connection, owners, |young| young.of(&query.scope).to_vec())?;
     let (mut found, mut total) = (Vec::new(), 0);
+    for entry in young.into_iter().filter(|_| query.context.is_none()) {
+        let matches = |it: &Entry| query.stages().contains(&it.stage) && it.cursor.updated >= query.since;
+        if let Some(entry) = as_it_stands(&snapshot, entry)?.filter(matches) {
+            total += u64::from(query.with_total);
+            found.extend((entry.cursor < start).then_some((entry.cursor, entry.key)));
+        }
+    }
     for (source, stages) in sources {
         let values = rusqlite::named_params! {
             ":owner": query.scope.owner, ":tenant": query.scope.tenant, ":agent": query.scope.agent,
@@ -129,8 +139,43 @@ pub(super) fn list(connection: &mut Connection, query: &Query) -> Result<Page> {
     }
     found.sort_unstable();
     let mut by_key = select_records(&snapshot, "key = ?")?;
-    let records = found.iter().rev().take(query.limit).map(|(_, key)| by_key.query_row([key], record));
+    let records = found
+        .iter()
+        .rev()
+        .take(query.limit)
+        .filter_map(|(_, key)| by_key.query_row([key], record).optional().transpose());
     Ok(Page { records: records.collect::<rusqlite::Result<_>>()?, total })
+}
+
+/// A snapshot of the file, and something of the tasks that are young in it.
+fn snapshot_with<'c, T>(
+    connection: &'c mut Connection,
+    owners: &Owners,
+    look: impl FnOnce(&Young) -> T,
+) -> Result<(Transaction<'c>, T)> {
+    let (snapshot, young) = (connection.transaction()?, owners.lock());
+    // It is the first read that fixes a snapshot.
+    snapshot.prepare_cached("SELECT since FROM young")?.query_one([], |_| Ok(()))?;
+    Ok((snapshot, look(&young)))
+}
+
+/// Memory can be one commit behind the snapshot, which matters for a task that can still change.
+fn as_it_stands(snapshot: &Connection, mut entry: Entry) -> Result<Option<Entry>> {
+    if Head::at_stage(entry.stage, 0).state.is_final() {
+        return Ok(Some(entry));
+    }
+    let mut statement = snapshot.prepare_cached("SELECT stage, updated FROM tasks WHERE key = ?")?;
+    let Some(head) = statement.query_one([entry.key], |row| row.try_into()).optional()? else { return Ok(None) };
+    (entry.stage, entry.cursor.updated.0) = head;
+    Ok(Some(entry))
+}
+
+pub(super) fn stored_bytes(connection: &mut Connection, owners: &Owners, scope: &Scope) -> Result<u64> {
+    let (snapshot, young) = snapshot_with(connection, owners, |young| young.bytes_beside(scope))?;
+    let condition = if scope.tenant.is_empty() { "tenant = '' AND owner = ?" } else { "tenant = ?" };
+    let mut statement =
+        snapshot.prepare_cached(&["SELECT ifnull(sum(bytes), 0) FROM tallies WHERE ", condition].concat())?;
+    Ok((young + statement.query_one([scope.account()], |row| row.get::<_, i64>(0))?) as u64)
 }
 
 /// Runs a statement with those of `values` that it names.

@@ -4,8 +4,18 @@ use fondaco_protocol::Micros;
 use rusqlite::{Connection, Row};
 use tokio::sync::mpsc::{Receiver, Sender};
 
-use super::{begin, claims::Claims, reads::record, webhooks, writes::Tasks};
-use crate::{Item, Lease, Result, Segment, StoreError, TaskId, record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS};
+use super::{
+    api_keys, begin,
+    claims::Claims,
+    owners::{Owners, TASK_BYTES},
+    reads::record,
+    webhooks,
+    writes::Tasks,
+};
+use crate::{
+    Item, Lease, Result, Segment, StoreError, TaskId, api_key::API_KEY_COLUMNS, record::RECORD_COLUMNS,
+    webhook::WEBHOOK_COLUMNS,
+};
 
 pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Result<()> {
     let snapshot = connection.transaction()?;
@@ -22,6 +32,9 @@ pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Resul
     })?;
     Claims::each_after(&snapshot, Micros::now(), |claim, task| Ok(items.blocking_send(Item::Claim(claim, task))?))?;
     send(&format!("SELECT {WEBHOOK_COLUMNS} FROM webhooks"), |row| webhooks::webhook(row).map(Item::Webhook))?;
+    send(&format!("SELECT {API_KEY_COLUMNS} FROM api_keys ORDER BY revision"), |row| {
+        api_keys::key(row).map(Item::ApiKey)
+    })?;
     Ok(items.blocking_send(Item::End)?)
 }
 
@@ -31,13 +44,17 @@ pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> 
     if transaction.query_one("SELECT EXISTS (SELECT 1 FROM tasks)", [], |row| row.get(0))? {
         return Err(StoreError::NotEmpty);
     }
-    let (mut tasks, mut claims) = (Tasks::new(&transaction)?, Vec::new());
+    let none_young = Owners::default();
+    let (mut tasks, mut claims) = (Tasks::new(&transaction, &none_young)?, Vec::new());
     loop {
         match items.blocking_recv().ok_or(StoreError::Closed)? {
-            Item::Task(task) => tasks.insert(&task.identity, task.head, Lease::NOBODY, task.seq, &task.opening)?,
+            Item::Task(task) => {
+                tasks.insert(&task.identity, task.head, Lease::NOBODY, task.seq, &task.opening).map(drop)?
+            }
             Item::Segment(task, last_seq, segment) => tasks.add_segment(task, last_seq, &segment)?,
             Item::Claim(claim, task) => claims.push((claim, task)),
             Item::Webhook(webhook) => webhooks::insert(&transaction, &webhook)?,
+            Item::ApiKey(key) => api_keys::put(&transaction, key.hash, key.grant)?,
             Item::End => break,
         }
         if claims.len() == 1000 {
@@ -45,6 +62,12 @@ pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> 
         }
     }
     Claims::write(&transaction, &claims)?;
-    tasks.finish()?;
+    drop(tasks);
+    transaction.execute_batch(&format!(
+        "INSERT INTO owned SELECT tenant, owner, agent, stage, updated, id, key FROM tasks WHERE owner <> '' ORDER BY 1, 2, 3, 4, 5;
+         DELETE FROM tallies;
+         INSERT INTO tallies SELECT tenant, owner, agent, stage, count(*), sum({TASK_BYTES}) FROM tasks
+         WHERE owner <> '' GROUP BY 1, 2, 3, 4"
+    ))?;
     Ok(transaction.commit()?)
 }

@@ -8,16 +8,26 @@ use std::sync::{
 use fondaco_protocol::Micros;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{KEYS_PER_MILLISECOND, begin, claims::Claims, keys_of};
+use super::{
+    KEYS_PER_MILLISECOND, begin,
+    claims::Claims,
+    keys_of,
+    owners::{self, Change, Changes, Entry, Owners, TASK_BYTES},
+};
 use crate::{
-    After, Head, Identity, Lease, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of, record::OPENING_BYTES,
-    write::Tally,
+    After, Claim, Cursor, Head, Identity, Lease, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of,
+    record::OPENING_BYTES,
 };
 
 /// How many tasks one purge deletes, so that commits do not wait long behind it.
 const PURGE_TASKS: i64 = 250;
 
-pub(super) fn commit(connection: &mut Connection, claims: &Claims, writes: &[Write]) -> Result<Vec<Outcome>> {
+pub(super) fn commit(
+    connection: &mut Connection,
+    claims: &Claims,
+    owners: &Owners,
+    writes: &[Write],
+) -> Result<Vec<Outcome>> {
     if writes.is_empty() {
         // Only writing tells whether there is room. These claims have expired, so no harm is done if they stay.
         connection.execute("INSERT INTO recent_claims VALUES (0, zeroblob(256 * 1024))", [])?;
@@ -25,7 +35,7 @@ pub(super) fn commit(connection: &mut Connection, claims: &Claims, writes: &[Wri
     }
     let mut claimed = Vec::with_capacity(writes.len());
     let outcomes = begin(connection).and_then(|transaction| {
-        let mut tasks = Tasks::new(&transaction)?;
+        let mut tasks = Tasks::new(&transaction, owners)?;
         let mut outcomes = Vec::with_capacity(writes.len());
         for write in writes {
             let rival = write.claim.map(|claim| claims.take(&transaction, claim, write.task.id)).transpose()?.flatten();
@@ -33,48 +43,83 @@ pub(super) fn commit(connection: &mut Connection, claims: &Claims, writes: &[Wri
             claimed.extend(write.claim.filter(|_| outcome == Outcome::Applied).map(|claim| (claim, write.task.id)));
             outcomes.push(outcome);
         }
-        tasks.finish()?;
+        let (changes, made) = tasks.finish()?;
         Claims::write(&transaction, &claimed)?;
         transaction.commit()?;
+        owners.committed(changes, made);
         Ok(outcomes)
     });
     let attempted = writes.iter().filter_map(|write| Some((write.claim?, write.task.id)));
     claims.settle(attempted, if outcomes.is_ok() { &claimed } else { &[] });
-    if let Err(error) = claims.seal(connection) {
-        tracing::debug!(%error, "claims could not be sealed, and will be after the next commit");
-    }
+    put_off_if_failed(claims.seal(connection).and_then(|()| owners.file_due(connection)));
     outcomes
+}
+
+pub(super) fn claim_once(connection: &mut Connection, claims: &Claims, wanted: &[Claim]) -> Result<Vec<bool>> {
+    // Each needs a holder of its own, or the second of two alike would pass for the first.
+    let attempted: Vec<_> = wanted.iter().map(|claim| (*claim, TaskId::new(Micros(0)))).collect();
+    let mut claimed = Vec::with_capacity(wanted.len());
+    let outcomes = begin(connection).and_then(|transaction| {
+        let mut outcomes = Vec::with_capacity(wanted.len());
+        for (claim, holder) in &attempted {
+            let is_free = claims.take(&transaction, *claim, *holder)?.is_none();
+            claimed.extend(is_free.then_some((*claim, *holder)));
+            outcomes.push(is_free);
+        }
+        Claims::write(&transaction, &claimed)?;
+        transaction.commit()?;
+        Ok(outcomes)
+    });
+    claims.settle(attempted.into_iter(), if outcomes.is_ok() { &claimed } else { &[] });
+    put_off_if_failed(claims.seal(connection));
+    outcomes
+}
+
+fn put_off_if_failed(tidied: Result<()>) {
+    if let Err(error) = tidied {
+        tracing::debug!(%error, "what is looked up in memory could not be filed, and will be after a later commit");
+    }
 }
 
 pub(super) fn purge(
     connection: &mut Connection,
     claims: &Claims,
+    owners: &Owners,
     finished: Micros,
     paused: Micros,
 ) -> Result<Vec<TaskId>> {
     let transaction = begin(connection)?;
     claims.expire(&transaction)?;
     // A task is older than its last update, so finished ones are found by their keys, with no index.
-    let mut delete = transaction.prepare_cached(
-        "DELETE FROM tasks WHERE key IN (
+    let mut expired = transaction.prepare_cached(&format!(
+        "SELECT key, id, agent, tenant, owner, stage, updated, iif(owner = '', 0, {TASK_BYTES}) FROM tasks WHERE key IN (
              SELECT key FROM tasks WHERE stage < 5 AND stage IN (3, 4) AND updated < ?1
              UNION ALL SELECT key FROM tasks WHERE key <= ?2 AND stage >= 5 AND updated < ?3
-             LIMIT ?4)
-         RETURNING id, agent, tenant, owner, stage",
-    )?;
+             LIMIT ?4)"
+    ))?;
     let rows =
-        delete.query_map([paused.0, keys_of(finished.0 / 1000).1, finished.0, PURGE_TASKS], |row| row.try_into())?;
-    let rows: Vec<([u8; 16], String, String, String, i16)> = rows.collect::<rusqlite::Result<_>>()?;
-    drop(delete);
-    let (mut tasks, mut purged) = (Tasks::new(&transaction)?, Vec::new());
-    for (id, agent, tenant, owner, stage) in rows {
-        transaction.prepare_cached("DELETE FROM segments WHERE task = ?")?.execute([id])?;
-        transaction.prepare_cached("DELETE FROM webhooks WHERE task = ?")?.execute([id])?;
-        tasks.tally.add(&Arc::new(Scope { agent, tenant, owner }), stage, -1);
-        purged.push(TaskId::from_bytes(id));
+        expired.query_map([paused.0, keys_of(finished.0 / 1000).1, finished.0, PURGE_TASKS], |row| row.try_into())?;
+    let rows: Vec<_> = rows.collect::<rusqlite::Result<_>>()?;
+    drop(expired);
+    let (mut changes, mut purged) = (Vec::new(), Vec::new());
+    for (key, id, agent, tenant, owner, stage, updated, bytes) in rows {
+        let (scope, id) = (Arc::new(Scope { agent, tenant, owner }), TaskId::from_bytes(id));
+        transaction.prepare_cached("DELETE FROM tasks WHERE key = ?")?.execute([key])?;
+        transaction.prepare_cached("DELETE FROM segments WHERE task = ?")?.execute([id.as_bytes()])?;
+        transaction.prepare_cached("DELETE FROM webhooks WHERE task = ?")?.execute([id.as_bytes()])?;
+        if owners.is_young(&scope, key) {
+            changes.push((scope, Change::Removed(key)));
+        } else if !scope.is_anonymous() {
+            owners::unfile(
+                &transaction,
+                &scope,
+                Entry { key, stage, cursor: Cursor { updated: Micros(updated), id }, bytes },
+            )?;
+        }
+        purged.push(id);
     }
-    tasks.finish()?;
     transaction.commit()?;
+    owners.committed(changes, 0);
     Ok(purged)
 }
 
@@ -82,13 +127,15 @@ pub(super) fn purge(
 pub(super) struct Tasks<'a> {
     connection: &'a Connection,
     insert: rusqlite::CachedStatement<'a>,
-    tally: Tally,
+    owners: &'a Owners,
+    changes: Changes,
+    made: u64,
 }
 
 impl<'a> Tasks<'a> {
-    pub(super) fn new(connection: &'a Connection) -> Result<Self> {
+    pub(super) fn new(connection: &'a Connection, owners: &'a Owners) -> Result<Self> {
         let insert = connection.prepare_cached("INSERT OR IGNORE INTO tasks VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
-        Ok(Self { connection, insert, tally: Tally::default() })
+        Ok(Self { connection, insert, owners, changes: Vec::new(), made: 0 })
     }
 
     fn apply(&mut self, write: &Write) -> Result<Outcome> {
@@ -100,11 +147,15 @@ impl<'a> Tasks<'a> {
 
     fn create(&mut self, write: &Write) -> Result<()> {
         let Write { task, head, events, lease, .. } = write;
-        if events.bytes.len() <= OPENING_BYTES {
-            return self.insert(task, *head, *lease, events.count, events);
+        let fits = events.bytes.len() <= OPENING_BYTES;
+        let nothing = Segment::default();
+        let mut entry = self.insert(task, *head, *lease, events.count, if fits { events } else { &nothing })?;
+        if !fits {
+            self.add_segment(task.id, events.count, events)?;
         }
-        self.insert(task, *head, *lease, events.count, &Segment::default())?;
-        self.add_segment(task.id, events.count, events)
+        (entry.bytes, self.made) = (events.bytes.len() as i64, self.made + 1);
+        self.changes.extend((!task.scope.is_anonymous()).then(|| (task.scope.clone(), Change::Added(entry))));
+        Ok(())
     }
 
     pub(super) fn insert(
@@ -114,7 +165,7 @@ impl<'a> Tasks<'a> {
         lease: Lease,
         seq: u64,
         opening: &Segment,
-    ) -> Result<()> {
+    ) -> Result<Entry> {
         static COUNTER: AtomicI64 = AtomicI64::new(0);
 
         // A key is taken only if the clock has gone back, and then the next one will do.
@@ -136,8 +187,7 @@ impl<'a> Tasks<'a> {
                 opening.bytes,
             ])?
         {}
-        self.tally.add(&task.scope, head.stage(), 1);
-        Ok(())
+        Ok(entry_of(self.connection.last_insert_rowid(), task.id, head, opening))
     }
 
     fn extend(&mut self, write: &Write) -> Result<Outcome> {
@@ -162,29 +212,44 @@ impl<'a> Tasks<'a> {
             return Ok(Outcome::Conflict);
         }
         let new_seq = seq + events.count;
-        if opening_count == seq && opening_bytes + events.bytes.len() <= OPENING_BYTES {
-            let sql =
-                "UPDATE tasks SET seq = ?1, opening_count = ?1, opening = CAST(opening || ?2 AS BLOB) WHERE key = ?3";
-            self.connection.prepare_cached(sql)?.execute(params![new_seq, events.bytes, key])?;
-        } else if events.count > 0 {
+        let fits = opening_count == seq && opening_bytes + events.bytes.len() <= OPENING_BYTES;
+        if !fits && events.count > 0 {
             self.add_segment(task.id, new_seq, events)?;
-            self.connection.prepare_cached("UPDATE tasks SET seq = ? WHERE key = ?")?.execute(params![new_seq, key])?;
+        }
+        let (added, added_count) = if fits { (&events.bytes[..], events.count) } else { (&[][..], 0) };
+        const GROW: &str =
+            "UPDATE tasks SET seq = ?2, opening_count = opening_count + ?3, opening = CAST(opening || ?4 AS BLOB)";
+        // Chunks leave the head alone, and so leave the indexes alone.
+        if (before, holder) == (*head, head.holder(write.lease)) {
+            let mut update = self.connection.prepare_cached(&[GROW, " WHERE key = ?1"].concat())?;
+            update.execute(params![key, new_seq, added_count, added])?;
+        } else {
+            let mut update = self
+                .connection
+                .prepare_cached(&[GROW, ", stage = ?5, updated = ?6, holder = ?7 WHERE key = ?1"].concat())?;
+            update.execute(params![
+                key,
+                new_seq,
+                added_count,
+                added,
+                head.stage(),
+                head.updated.0,
+                head.holder(write.lease)
+            ])?;
         }
         if before.state.is_paused() {
             let wake = "UPDATE webhooks SET due = 0 WHERE task = ? AND due IS NULL";
             self.connection.prepare_cached(wake)?.execute([task.id.as_bytes()])?;
         }
-        // Chunks leave these alone, and so leave the indexes alone.
-        if (before, holder) != (*head, head.holder(write.lease)) {
-            let sql = "UPDATE tasks SET stage = ?, updated = ?, holder = ? WHERE key = ?";
-            self.connection.prepare_cached(sql)?.execute(params![
-                head.stage(),
-                head.updated.0,
-                head.holder(write.lease),
-                key
-            ])?;
-            self.tally.add(scope, stage, -1);
-            self.tally.add(scope, head.stage(), 1);
+        let entry = entry_of(key, task.id, *head, events);
+        match () {
+            () if scope.is_anonymous() => {}
+            () if self.owners.is_young(scope, key) => self.changes.push((scope.clone(), Change::Moved(entry))),
+            () if before == *head => owners::tally(self.connection, scope, entry.stage, 0, entry.bytes)?,
+            () => {
+                owners::unfile(self.connection, scope, entry_of(key, task.id, before, &Segment::default()))?;
+                owners::file(self.connection, scope, &[entry])?;
+            }
         }
         Ok(Outcome::Applied)
     }
@@ -195,17 +260,15 @@ impl<'a> Tasks<'a> {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<()> {
-        for (scope, stage, change) in self.tally.changes() {
-            let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET tasks = tasks + ?5";
-            self.connection.prepare_cached(sql)?.execute(params![
-                scope.owner,
-                scope.tenant,
-                scope.agent,
-                stage,
-                change
-            ])?;
-        }
-        Ok(())
+    /// What to tell [`Owners::committed`].
+    fn finish(self) -> Result<(Changes, u64)> {
+        let added =
+            self.changes.iter().filter_map(|it| if let Change::Added(entry) = it.1 { Some(entry.key) } else { None });
+        added.min().map(|key| self.owners.expect(self.connection, key)).transpose()?;
+        Ok((self.changes, self.made))
     }
+}
+
+fn entry_of(key: i64, id: TaskId, head: Head, events: &Segment) -> Entry {
+    Entry { key, stage: head.stage(), cursor: Cursor { updated: head.updated, id }, bytes: events.bytes.len() as i64 }
 }

@@ -28,13 +28,16 @@ impl Engine {
             Box::pin(self.check_room(caller, task, webhook)).await?;
         }
         let (at, accepted_output_modes) = (Micros::now(), configuration.accepted_output_modes);
-        let claim = duplicates::claim(caller, &message, at, self.setup().retention.retry_window());
+        let claim = duplicates::claim(caller, &message, at, caller.setup.retention.retry_window());
+        let principal = caller.visitor.principal();
         let request = Box::new(TurnRequest {
             at,
             message,
             metadata,
             accepted_output_modes,
             extensions: caller.extensions.clone(),
+            caller_values: principal.map(|it| it.values.clone()).unwrap_or_default(),
+            from_trusted_peer: principal.is_some_and(|it| it.trusted_peer),
         });
         let following = match request.message.task_id.as_deref().map(task_id).transpose()? {
             None => self.open_task(caller, request, claim).await,
@@ -53,7 +56,7 @@ impl Engine {
         request: Box<TurnRequest>,
         claim: Option<Claim>,
     ) -> Result<Following, Error> {
-        let skill = caller.agent.skill_for(&request.message)?;
+        let skill = caller.skill_for(&request.message)?;
         skill.check(&request.message, true)?;
         let context = request.message.context_id.clone().unwrap_or_else(|| time_ordered_id(request.at).into());
         let task =
@@ -68,7 +71,7 @@ impl Engine {
         request: Box<TurnRequest>,
         claim: Option<Claim>,
     ) -> Result<Following, Error> {
-        let record = self.load(caller.scope, id).await?;
+        let record = self.load_for(caller, id).await?;
         let message = &request.message;
         if message.context_id.as_ref().is_some_and(|context| *context != record.identity.context) {
             return Err(Error::invalid("message.contextId", "the task belongs to another context"));
@@ -78,7 +81,7 @@ impl Engine {
         }
         let gone = || Error::new(ErrorKind::UnsupportedOperation, "The agent no longer has the skill of this task");
         let skill = caller.agent.skill(&record.identity.skill).ok_or_else(gone)?;
-        if message.metadata.contains_key("skill") && caller.agent.skill_for(message)?.id != skill.id {
+        if message.metadata.contains_key("skill") && caller.skill_for(message)?.id != skill.id {
             return Err(Error::invalid(
                 "message.metadata.skill",
                 format!("the task belongs to the skill {}", skill.id),
@@ -103,7 +106,7 @@ impl Engine {
     ) -> Result<Following, Error> {
         let named_context = request.message.context_id.is_some();
         let named_task = replay.seq > 0;
-        let slot = match self.take_slot() {
+        let slot = match self.check_storage(caller).await.and_then(|()| self.take_slot(caller.meter())) {
             Ok(slot) => slot,
             Err(full) => return Box::pin(self.repeat_or(caller, &request.message, claim, full)).await,
         };
@@ -150,7 +153,10 @@ impl Engine {
         message: &Message,
         original: TaskId,
     ) -> Result<Following, Error> {
-        let replay = self.replay_latest(caller.scope, original).await?;
+        let replay = self.replay_latest(&caller.scope, original).await?;
+        if !caller.has_right_to(&replay.task.skill) {
+            return Err(Error::task_not_found());
+        }
         let task = replay.fold.task();
         let first = task.history.iter().rfind(|sent| sent.role == Role::User && sent.message_id == message.message_id);
         if !first.is_some_and(|first| duplicates::repeats(message, first)) {

@@ -1,12 +1,17 @@
 //! Counted resources. Past its limit, a budget refuses at once instead of queueing.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use bytes::Bytes;
 use fondaco_protocol::{Error, ErrorKind};
+
+use super::meter::too_many;
 
 /// Requests and answers up to this size are not counted, so that a full server still takes cancels and reads.
 const UNCOUNTED_BYTES: usize = 16 << 10;
@@ -15,6 +20,8 @@ pub(crate) struct Budget {
     used: AtomicU64,
     limit: AtomicU64,
     refusal: &'static str,
+    /// The server's budget, if this is one caller's part of it.
+    whole: Option<Arc<Budget>>,
 }
 
 /// A part of a budget, given back when it is dropped.
@@ -26,7 +33,12 @@ pub(crate) struct Share {
 impl Budget {
     /// It has no room until its limit is set.
     pub(crate) fn new(refusal: &'static str) -> Arc<Self> {
-        Arc::new(Self { used: AtomicU64::new(0), limit: AtomicU64::new(0), refusal })
+        Arc::new(Self { used: AtomicU64::new(0), limit: AtomicU64::new(0), refusal, whole: None })
+    }
+
+    /// A budget whose shares count towards this one too.
+    pub(crate) fn part(self: &Arc<Self>, refusal: &'static str) -> Arc<Self> {
+        Arc::new(Self { used: AtomicU64::new(0), limit: AtomicU64::new(0), refusal, whole: Some(self.clone()) })
     }
 
     pub(crate) fn set_limit(&self, limit: u64) {
@@ -66,18 +78,27 @@ impl Budget {
     pub(crate) fn is_unused(&self) -> bool {
         self.used.load(Ordering::SeqCst) == 0
     }
+
+    /// Adds `more` to a share that has `held`.
+    fn add(&self, more: u64, held: u64) -> Result<(), Error> {
+        // A share that has the budget to itself may pass the limit, or it could never be served.
+        let within_limit = |used: u64| {
+            used.checked_add(more).filter(|total| *total <= self.limit.load(Ordering::Relaxed) || used == held)
+        };
+        match (self.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, within_limit), &self.whole) {
+            (Ok(_), None) => Ok(()),
+            (Ok(_), Some(whole)) => {
+                whole.add(more, held).inspect_err(|_| _ = self.used.fetch_sub(more, Ordering::SeqCst))
+            }
+            (Err(_), None) => Err(Error::new(ErrorKind::Unavailable, self.refusal)),
+            (Err(_), Some(_)) => Err(too_many(self.refusal, Duration::ZERO)),
+        }
+    }
 }
 
 impl Share {
     fn grow(&mut self, amount: usize) -> Result<(), Error> {
-        let Budget { used, limit, refusal } = &*self.budget;
-        // A share that has the budget to itself may pass the limit, or it could never be served.
-        let within_limit = |used: u64| {
-            used.checked_add(amount as u64)
-                .filter(|total| *total <= limit.load(Ordering::Relaxed) || used == self.amount)
-        };
-        used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, within_limit)
-            .map_err(|_| Error::new(ErrorKind::Unavailable, *refusal))?;
+        self.budget.add(amount as u64, self.amount)?;
         self.amount += amount as u64;
         Ok(())
     }
@@ -85,6 +106,8 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.amount, Ordering::SeqCst);
+        for budget in [&self.budget].into_iter().chain(&self.budget.whole) {
+            budget.used.fetch_sub(self.amount, Ordering::SeqCst);
+        }
     }
 }

@@ -15,7 +15,7 @@ impl Engine {
     /// `CancelTask`. The store decides any race, so this is the same wherever the task runs, and if it is paused.
     pub(crate) async fn cancel(&self, caller: &Caller<'_>, request: TaskRequest) -> Result<Task, Error> {
         let id = task_id(&request.id)?;
-        let record = self.load(caller.scope, id).await?;
+        let record = self.load_for(caller, id).await?;
         let too_late = || Error::new(ErrorKind::TaskNotCancelable, "The task has already ended");
         let start = Start::to_end(record.head, After::AnyOpenState);
         // A turn that runs here sees the cancel for itself.
@@ -27,7 +27,7 @@ impl Engine {
         self.committer.schedule(run.clone());
         match run.accepted().await {
             Ok(()) => {
-                let fold = self.replay_latest(caller.scope, id).await?.fold;
+                let fold = self.replay_latest(&caller.scope, id).await?.fold;
                 if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved())
                 {
                     on_cancel(saved);

@@ -158,7 +158,7 @@ impl Courier {
         headers.insert("idempotency-key", key.try_into()?);
         // A second more for each megabyte.
         let limit = REQUEST_TIMEOUT + Duration::from_micros(body.len() as u64);
-        let (outbound, body) = (&self.engine.hold_setup().outbound, self.engine.output_memory.hold(body)?);
+        let (outbound, body) = (&self.engine.hold_setup().outbound, self.engine.meters.whole.output_memory.hold(body)?);
         let status = timeout(limit, outbound.send(Method::POST, url, &headers, body)).await??.head.status;
         if status.is_success() { Ok(()) } else { Err(format!("it answered {status}").into()) }
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{Call, Error, ErrorKind, ListTasksResponse, PushConfig, StreamResponse};
+use fondaco_protocol::{AgentCard, Call, Error, ErrorKind, ListTasksResponse, PushConfig, StreamResponse};
 
-use super::{Caller, Engine, Updates, get::Snapshot};
+use super::{Caller, Engine, Signature, Updates, get::Snapshot};
+use crate::{Denial, agent::showing};
 
 /// What a [`Call`] gives.
 pub(crate) enum Answer {
@@ -15,18 +16,20 @@ pub(crate) enum Answer {
     PushConfig(PushConfig),
     PushConfigs(Vec<PushConfig>),
     Nothing,
-    /// The caller may have the extended card. Only the binding knows the addresses to put in it.
-    ExtendedCard,
+    /// The extended card. Only the binding knows the addresses to put in it.
+    Card(Box<AgentCard>),
 }
 
 impl Engine {
     /// `last_seen` is the id of the last event that a subscriber has.
     pub(crate) async fn call(
         self: &Arc<Self>,
-        caller: &Caller<'_>,
-        call: Call,
+        caller: &mut Caller<'_>,
+        mut call: Call,
+        signature: Signature,
         last_seen: Option<&str>,
     ) -> Result<Answer, Error> {
+        self.permit(caller, &mut call, signature).await?;
         match call {
             Call::Send(request) => self.send(caller, request).await.map(Answer::Sent),
             Call::Stream(request) => Box::pin(self.stream(caller, request)).await.map(Answer::Stream),
@@ -52,8 +55,12 @@ impl Engine {
                 self.list_webhooks(caller, &request.task_id).await.map(Answer::PushConfigs)
             }
             Call::DeletePushConfig(request) => self.delete_webhook(caller, request).await.map(|()| Answer::Nothing),
-            Call::GetExtendedCard if caller.agent.extended_card.is_some() && !caller.scope.is_anonymous() => {
-                Ok(Answer::ExtendedCard)
+            Call::GetExtendedCard if caller.agent.card.has_extended_card() && caller.scope.is_anonymous() => {
+                Err(Denial::unauthenticated("The extended card is for known callers", "Bearer").0)
+            }
+            Call::GetExtendedCard if caller.agent.card.has_extended_card() => {
+                let shown = caller.agent.skills.iter().filter(|skill| caller.sees(skill));
+                Ok(Answer::Card(Box::new(showing(caller.agent.card.clone(), shown))))
             }
             Call::GetExtendedCard => {
                 Err(Error::new(ErrorKind::UnsupportedOperation, "This agent has no extended card"))

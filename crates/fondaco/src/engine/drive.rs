@@ -4,14 +4,12 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::Claim;
-use futures_util::{FutureExt, future::BoxFuture};
-use tokio::{
-    sync::{AcquireError, OwnedSemaphorePermit},
-    task::unconstrained,
-};
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
 
 use super::{
-    Cause, Engine, Phase, Run, Share, cause::from_agent, replay::Replay, run::End, shutting_down, status_saying,
+    Cause, Engine, Meter, Phase, Place, Run, Share, cause::from_agent, replay::Replay, run::End, shutting_down,
+    status_saying,
 };
 use crate::{Result, Skill, Stop, Turn, handler::Outcome, stop::Reason};
 
@@ -21,13 +19,15 @@ enum Gate {
     /// Only the commit tells whether this is the one run of its message.
     AfterCommit,
     /// The skill is at its concurrency, and this is the turn's place in the line.
-    Queued(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
+    Queued(oneshot::Receiver<Place>),
 }
 
+/// Room for one turn, and whose it is.
+pub(super) struct Slot(Share, Arc<Meter>);
+
 impl Engine {
-    /// Room for one more turn.
-    pub(super) fn take_slot(&self) -> Result<Share, Error> {
-        let slot = self.running_tasks.take(1)?;
+    pub(super) fn take_slot(&self, meter: &Arc<Meter>) -> Result<Slot, Error> {
+        let slot = Slot(meter.running_tasks.take(1)?, meter.clone());
         if self.has_reached(Phase::Draining) { Err(shutting_down()) } else { Ok(slot) }
     }
 
@@ -35,7 +35,7 @@ impl Engine {
     /// A turn that was queued on a server that is gone is already open.
     pub(super) fn start_turn(
         self: &Arc<Self>,
-        slot: Share,
+        Slot(slot, meter): Slot,
         skill: &Arc<Skill>,
         replay: &mut Replay,
         opening: Option<Event>,
@@ -49,13 +49,16 @@ impl Engine {
             replay.seq += 1;
             run.note(&self.committer, event);
         }
-        run.hold([slot, self.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?]);
+        run.hold(
+            [slot, meter.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?],
+            meter.clone(),
+        );
 
         let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
-        // Polled once here, which takes its place in the line in the order of arrival.
-        let mut line = skill.places.as_ref().map(|places| unconstrained(places.free.clone().acquire_owned()).boxed());
-        if let Some(place) = line.as_mut().and_then(FutureExt::now_or_never) {
-            (*turn.0.place.lock(), line) = (place.ok(), None);
+        let mut line = None;
+        match skill.places.as_ref().map(|places| places.join(&meter)).transpose() {
+            Ok(place) => *turn.0.place.lock() = place,
+            Err(promise) => line = Some(promise),
         }
         // A turn that goes on from a checkpoint is working wherever it stands in the line.
         if line.is_none() || turn.0.is_resumed {

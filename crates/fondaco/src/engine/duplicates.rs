@@ -19,7 +19,7 @@ pub(super) fn is_random_uuid(id: &str) -> bool {
 
 /// What a message claims, if it can have a duplicate at all.
 pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Duration) -> Option<Claim> {
-    let scope = caller.scope;
+    let scope = &caller.scope;
     if window.is_zero() || (scope.is_anonymous() && !is_random_uuid(&message.message_id)) {
         return None;
     }
@@ -29,7 +29,7 @@ pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Dur
     }
     // A duplicate is handed the task, so among strangers far more than the id has to match.
     if scope.is_anonymous() {
-        match caller.address {
+        match caller.visitor.address {
             Some(IpAddr::V4(address)) => digest.add(&address.octets()),
             Some(IpAddr::V6(address)) => digest.add(&address.octets()),
             None => digest.add(&[]),

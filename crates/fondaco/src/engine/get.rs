@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use fondaco_protocol::{Error, GetTaskRequest, Json, Micros, Task};
-use fondaco_store::{Scope, TaskId};
+use fondaco_store::{Identity, TaskId};
 use quick_cache::{Weighter, sync::Cache};
 
 use super::{Caller, Engine, history_length, replay::Replay, task_id};
@@ -36,7 +36,7 @@ pub(super) struct FinishedTasks(Cache<TaskId, Finished, ByWeight>);
 
 #[derive(Clone)]
 struct Finished {
-    scope: Arc<Scope>,
+    task: Arc<Identity>,
     snapshot: Arc<Snapshot>,
     updated: Micros,
     weight: u64,
@@ -62,10 +62,10 @@ impl Engine {
     /// `GetTask`.
     pub(crate) async fn get(&self, caller: &Caller<'_>, request: GetTaskRequest) -> Result<Arc<Snapshot>, Error> {
         let (length, id) = (history_length(request.history_length, "historyLength")?, task_id(&request.id)?);
-        let kept_since = Micros::now().minus(self.setup().retention.finished);
+        let kept_since = Micros::now().minus(caller.setup.retention.finished);
         let snapshot = match self.finished.0.get(&id) {
-            Some(finished) if finished.scope == *caller.scope && finished.updated >= kept_since => finished.snapshot,
-            _ => Box::pin(self.get_from_store(caller.scope, id)).await?,
+            Some(finished) if caller.owns(&finished.task) && finished.updated >= kept_since => finished.snapshot,
+            _ => Box::pin(self.get_from_store(caller, id)).await?,
         };
         if snapshot.task.history.len() <= length {
             return Ok(snapshot);
@@ -75,11 +75,12 @@ impl Engine {
         Ok(Snapshot::new(task))
     }
 
-    async fn get_from_store(&self, scope: &Arc<Scope>, id: TaskId) -> Result<Arc<Snapshot>, Error> {
-        let Replay { fold, head, input_bytes, output_bytes, .. } = self.replay_latest(scope, id).await?;
+    async fn get_from_store(&self, caller: &Caller<'_>, id: TaskId) -> Result<Arc<Snapshot>, Error> {
+        let record = self.load_for(caller, id).await?;
+        let Replay { fold, task, head, input_bytes, output_bytes, .. } = self.replay(&record, record.seq, true).await?;
         let (snapshot, weight) = (Snapshot::new(fold.into_task()), input_bytes + output_bytes);
         if head.state.is_final() {
-            let finished = Finished { scope: scope.clone(), snapshot: snapshot.clone(), updated: head.updated, weight };
+            let finished = Finished { task, snapshot: snapshot.clone(), updated: head.updated, weight };
             self.finished.0.insert(id, finished);
         }
         Ok(snapshot)

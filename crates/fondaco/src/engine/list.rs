@@ -54,6 +54,9 @@ impl Engine {
                 response.next_page_token = token(&query, (&page.records[index - 1]).into());
                 break;
             }
+            if !caller.owns(&record.identity) {
+                continue;
+            }
             let Some(replay) = self.replay_unless_purged(record, request.include_artifacts).await? else { continue };
             bytes += replay.input_bytes + replay.output_bytes;
             let mut task = replay.fold.into_task();

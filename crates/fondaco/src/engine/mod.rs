@@ -2,6 +2,7 @@
 
 mod admission;
 mod budget;
+mod caller;
 mod cancel;
 mod cause;
 mod committer;
@@ -13,6 +14,9 @@ mod duplicates;
 mod feed;
 mod get;
 mod list;
+mod meter;
+mod nonces;
+mod places;
 mod recovery;
 mod replay;
 mod replicas;
@@ -23,39 +27,37 @@ mod validation;
 mod watchers;
 mod webhooks;
 
-use std::{
-    net::IpAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, AtomicU8, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, AtomicU8, Ordering},
 };
 
 use arc_swap::ArcSwap;
-use fondaco_protocol::{Error, ErrorKind, Micros, Version};
-use fondaco_store::{Scope, Store, StoreError, TaskId};
+use fondaco_protocol::{Error, ErrorKind, Micros};
+use fondaco_store::{Store, StoreError, TaskId};
 use tokio::sync::Notify;
 
 pub(crate) use self::{
     budget::{Budget, Share},
+    caller::{Caller, Signature, Visitor},
     cause::{Cause, status_saying},
     dispatch::Answer,
     duplicates::key_of,
+    meter::Meter,
+    places::{Place, Places},
     run::{Refusal, Run},
     updates::{Update, Updates},
     upkeep::Upkeep,
 };
-use self::{committer::Committer, get::FinishedTasks};
-use crate::{StartError, agent::Served, setup::Setup};
+use self::{committer::Committer, get::FinishedTasks, meter::Meters, nonces::Nonces};
+use crate::{StartError, setup::Setup};
 
 pub(crate) struct Engine {
     setup: ArcSwap<Setup>,
     pub(crate) committer: Committer,
-    pub(crate) input_memory: Arc<Budget>,
-    pub(crate) output_memory: Arc<Budget>,
+    pub(crate) meters: Meters,
+    nonces: Nonces,
     store: Arc<dyn Store>,
-    running_tasks: Arc<Budget>,
-    streams: Arc<Budget>,
     finished: FinishedTasks,
     webhooks_due: Notify,
     phase: AtomicU8,
@@ -69,37 +71,19 @@ enum Phase {
     Stopped,
 }
 
-/// Who is calling which agent. Every operation takes one, and sees only the tasks of its scope.
-pub(crate) struct Caller<'a> {
-    pub(crate) agent: &'a Served,
-    scope: &'a Arc<Scope>,
-    pub(crate) address: Option<IpAddr>,
-    pub(crate) version: Version,
-    /// URIs of the agent's extensions that the caller has activated.
-    pub(crate) extensions: Vec<String>,
-}
-
-impl<'a> Caller<'a> {
-    pub(crate) fn new(agent: &'a Served, address: Option<IpAddr>) -> Self {
-        Self { agent, scope: &agent.common_scope, address, version: Version::Current, extensions: Vec::new() }
-    }
-}
-
 impl Engine {
     pub(crate) fn new(store: Arc<dyn Store>, setup: Setup) -> Self {
         let engine = Self {
             committer: Committer::new(store.clone()),
-            input_memory: Budget::new("The server holds too much input to take more"),
-            output_memory: Budget::new("The server holds too many answers to make another"),
-            running_tasks: Budget::new("The server runs too many tasks to take another"),
-            streams: Budget::new("The server has too many open streams to open another"),
+            meters: Meters::new(),
+            nonces: Nonces::default(),
             finished: FinishedTasks::new(),
             phase: AtomicU8::new(Phase::Serving as u8),
             webhooks_due: Notify::new(),
             setup: ArcSwap::from_pointee(setup),
             store,
         };
-        engine.set_budgets();
+        engine.meters.set_limits(&engine.setup().limits);
         engine
     }
 
@@ -118,17 +102,9 @@ impl Engine {
             return Err(StartError::Settings(format!("only a restart can change {setting}")));
         }
         next.follow_on(&present);
+        self.meters.set_limits(&next.limits);
         self.setup.store(Arc::new(next));
-        self.set_budgets();
         Ok(())
-    }
-
-    fn set_budgets(&self) {
-        let limits = &self.setup().limits;
-        self.input_memory.set_limit(limits.input_memory.0);
-        self.output_memory.set_limit(limits.output_memory.0);
-        self.running_tasks.set_limit(limits.running_tasks as u64);
-        self.streams.set_limit(limits.streams as u64);
     }
 
     /// Whether new work would be taken.
@@ -161,7 +137,7 @@ fn store_unavailable() -> Error {
 }
 
 /// Logs the cause, which is not for callers.
-fn store_failed(error: StoreError) -> Error {
+pub(crate) fn store_failed(error: StoreError) -> Error {
     // In an outage every request fails alike, and a line a second says enough.
     static LOGGED_IN_SECOND: AtomicI64 = AtomicI64::new(0);
     let second = Micros::now().0 / 1_000_000;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use fondaco_protocol::{Error, ErrorKind, Event, Micros, TaskState};
-use fondaco_store::{After, Record};
+use fondaco_store::{After, Record, Scope};
 
-use super::{Cause, Engine, Run, run::Start, store_failed};
+use super::{Cause, Engine, Meter, Run, run::Start, store_failed};
+use crate::auth::TRUSTED_OWNER;
 
 /// How often a turn that is safe to repeat runs again.
 const MOST_RESTARTS: u32 = 3;
@@ -41,8 +42,9 @@ impl Engine {
             Err(error) if error.kind == ErrorKind::Internal => return Ok(self.fail_orphan(record, &Cause::Interrupted)),
             other => other?,
         };
+        let slot = || self.take_slot(&self.meter_of(&record.identity.scope));
         if replay.fold.lifecycle().has_checkpoint() && skill.makes_checkpoints() {
-            return self.start_turn(self.take_slot()?, &skill, &mut replay, None, None);
+            return self.start_turn(slot()?, &skill, &mut replay, None, None);
         }
         if has_begun && !skill.safe_to_repeat {
             return Ok(self.fail_orphan(record, &Cause::Interrupted));
@@ -51,13 +53,15 @@ impl Engine {
             return Ok(self.fail_orphan(record, &Cause::RepeatedTooOften(MOST_RESTARTS + 1)));
         }
         replay.output_bytes = replay.output_before_turn;
-        self.start_turn(
-            self.take_slot()?,
-            &skill,
-            &mut replay,
-            has_begun.then(|| Event::Restarted { at: Micros::now() }),
-            None,
-        )
+        self.start_turn(slot()?, &skill, &mut replay, has_begun.then(|| Event::Restarted { at: Micros::now() }), None)
+    }
+
+    /// The address of a stranger is not stored, so their turns count towards the server alone.
+    fn meter_of(&self, scope: &Scope) -> Arc<Meter> {
+        match ["", TRUSTED_OWNER].contains(&scope.owner.as_str()) {
+            true => self.meters.whole.clone(),
+            false => self.meters.of_account(&scope.tenant, &scope.owner, &self.setup()),
+        }
     }
 
     fn fail_orphan(&self, record: Record, cause: &Cause) -> Arc<Run> {

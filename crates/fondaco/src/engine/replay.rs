@@ -55,7 +55,7 @@ impl Engine {
             let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
             let entries = self.read(record, span).await?;
             weight += entries.iter().map(|entry| entry.weight).sum::<usize>();
-            self.output_memory.cover(&mut share, weight)?;
+            self.meters.whole.output_memory.cover(&mut share, weight)?;
             replay.seq = entries.last().map_or(through, |entry| entry.seq);
             for Entry { seq, weight, event } in entries {
                 match event {

@@ -15,7 +15,7 @@ use fondaco_store::{After, Claim, Head, Identity, Lease, Segment, TaskId, Write}
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::AbortHandle};
 
-use super::{Cause, Share, committer::Committer};
+use super::{Cause, Meter, Share, committer::Committer};
 
 /// An agent that is this far ahead of the store waits.
 const UNCOMMITTED_BYTES: usize = 256 << 10;
@@ -68,6 +68,8 @@ struct State {
     tail_bytes: usize,
     agent: Option<AbortHandle>,
     shares: Option<[Share; 2]>,
+    /// Whose writes these are.
+    meter: Option<Arc<Meter>>,
 }
 
 /// Consecutive committed events.
@@ -131,6 +133,7 @@ impl Run {
             tail_bytes: 0,
             agent: None,
             shares: None,
+            meter: None,
         };
         Arc::new(Self { task, lease, state: Mutex::new(state), changed: Notify::new() })
     }
@@ -168,8 +171,9 @@ impl Run {
     }
 
     /// Holds the turn's share of the server until the run ends.
-    pub(super) fn hold(&self, shares: [Share; 2]) {
-        self.state.lock().shares = Some(shares);
+    pub(super) fn hold(&self, shares: [Share; 2], meter: Arc<Meter>) {
+        let mut state = self.state.lock();
+        (state.shares, state.meter) = (Some(shares), Some(meter));
     }
 
     pub(super) fn uncommitted_weight(&self) -> usize {
@@ -285,6 +289,7 @@ impl Run {
     pub(super) fn publish(&self, write: &Write, batch: Batch) -> bool {
         let mut state = self.state.lock();
         state.committed += write.events.count();
+        state.meter.as_ref().inspect(|meter| meter.count_written(write.events.size()));
         state.tail_bytes += batch.bytes;
         while state.tail_bytes > TAIL_BYTES
             && let Some(oldest) = state.tail.pop_front()

@@ -66,7 +66,7 @@ impl Engine {
         request: SendMessageRequest,
     ) -> Result<Updates, Error> {
         let history_length = history_length(request.configuration.history_length, "configuration.historyLength")?;
-        let seat = self.streams.take(1)?;
+        let seat = caller.meter().streams.take(1)?;
         Ok(Updates::new(self.admit(caller, request).await?, history_length, seat))
     }
 
@@ -77,8 +77,8 @@ impl Engine {
         request: TaskRequest,
         last_seen: Option<&str>,
     ) -> Result<Updates, Error> {
-        let seat = self.streams.take(1)?;
-        let record = self.load(caller.scope, task_id(&request.id)?).await?;
+        let seat = caller.meter().streams.take(1)?;
+        let record = self.load_for(caller, task_id(&request.id)?).await?;
         let state = record.head.state;
         if state.is_final() && last_seen.is_none() {
             let cause = format!("The task has ended in {}; read it with GetTask", state.name());

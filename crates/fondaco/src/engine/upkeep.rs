@@ -31,12 +31,15 @@ impl Upkeep {
         let (mut essentials, mut chores) = (JoinSet::new(), JoinSet::new());
         let committer = engine.clone();
         essentials.spawn(async move { committer.committer.work().await });
+        let claimant = engine.clone();
+        essentials.spawn(async move { claimant.nonces.work(&*claimant.store).await });
         essentials.spawn(engine.clone().keep_up_with_replicas());
         essentials.spawn(engine.clone().keep_delivering());
         let _ = engine.adopt_orphans().await;
         chores.spawn(engine.clone().keep_adopting());
         chores.spawn(engine.clone().keep_releasing_strays());
         chores.spawn(engine.clone().keep_purging());
+        chores.spawn(engine.clone().keep_sweeping());
         Self { engine, _essentials: essentials, chores }
     }
 
@@ -71,6 +74,13 @@ impl Engine {
         }
     }
 
+    async fn keep_sweeping(self: Arc<Self>) {
+        loop {
+            sleep(Duration::from_mins(1)).await;
+            self.meters.sweep(self.setup().retention.finished);
+        }
+    }
+
     async fn keep_purging(self: Arc<Self>) {
         loop {
             let Retention { finished, paused, .. } = self.setup().retention;
@@ -88,14 +98,14 @@ impl Engine {
     }
 
     async fn idle(&self) {
-        while !self.running_tasks.is_unused() {
+        while !self.meters.whole.running_tasks.is_unused() {
             sleep(Duration::from_millis(10)).await;
         }
     }
 
     /// Fails the turns that cannot run again, and leaves the others for the next server.
     async fn interrupt_all(&self) {
-        while !self.running_tasks.is_unused() {
+        while !self.meters.whole.running_tasks.is_unused() {
             for run in self.committer.live_runs().into_iter().filter(|run| !run.is_over()) {
                 let can_wait = run.inspect(|rules, _| rules.state() == TaskState::Submitted || rules.has_checkpoint());
                 match can_wait || self.setup().skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat) {

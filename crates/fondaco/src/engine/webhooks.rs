@@ -123,7 +123,7 @@ impl Engine {
 
     async fn task_for_webhooks(&self, caller: &Caller<'_>, task: &str) -> Result<Record, Error> {
         self.check_webhooks_are_on()?;
-        self.load(caller.scope, task_id(task)?).await
+        self.load_for(caller, task_id(task)?).await
     }
 
     fn check_webhooks_are_on(&self) -> Result<(), Error> {

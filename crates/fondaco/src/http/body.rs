@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     Limits,
-    engine::{Engine, Share},
+    engine::{Meter, Share},
 };
 
 /// A sender earns a second for each this many bytes, up to the time-out, so one that drips cannot hold a connection for long.
@@ -24,11 +24,11 @@ pub(super) trait Incoming: Body<Data = Bytes, Error: Send> + Unpin + Send + 'sta
 impl<B: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static> Incoming for B {}
 
 /// A body that has not been read to its end.
-pub(super) struct Unread<B: Incoming> {
+pub(super) struct Unread<'a, B: Incoming> {
     body: Option<B>,
     /// Whether the sender holds the body back until we ask for it.
     withheld: bool,
-    patience: Duration,
+    limits: &'a Limits,
 }
 
 /// A whole body, and its share of the server's memory.
@@ -49,17 +49,17 @@ impl Received {
     }
 }
 
-impl<B: Incoming> Unread<B> {
-    pub(super) fn new(body: B, headers: &HeaderMap, limits: &Limits) -> Self {
-        Self { body: Some(body), withheld: headers.contains_key(header::EXPECT), patience: limits.read_timeout }
+impl<'a, B: Incoming> Unread<'a, B> {
+    pub(super) fn new(body: B, headers: &HeaderMap, limits: &'a Limits) -> Self {
+        Self { body: Some(body), withheld: headers.contains_key(header::EXPECT), limits }
     }
 
-    pub(super) async fn read_json(&mut self, headers: &HeaderMap, engine: &Engine) -> Result<Received, Error> {
-        let mut received = self.read_as(&["application/json", "application/a2a+json"], headers, engine).await?;
+    pub(super) async fn read_json(&mut self, headers: &HeaderMap, meter: &Meter) -> Result<Received, Error> {
+        let mut received = self.read_as(&["application/json", "application/a2a+json"], headers, meter).await?;
         if received.bytes.starts_with("\u{feff}".as_bytes()) {
             received.bytes = received.bytes.slice(3..);
         }
-        let depth = engine.setup().limits.json_depth;
+        let depth = self.limits.json_depth;
         if nests_deeper_than(&received.bytes, depth) {
             return Err(Error::new(ErrorKind::InvalidRequest, format!("The JSON nests deeper than {depth} levels")));
         }
@@ -71,7 +71,7 @@ impl<B: Incoming> Unread<B> {
         &mut self,
         media_types: &[&str],
         headers: &HeaderMap,
-        engine: &Engine,
+        meter: &Meter,
     ) -> Result<Received, Error> {
         let declared = headers.get(header::CONTENT_TYPE).map_or(&[][..], |declared| declared.as_bytes());
         let essence = declared.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
@@ -81,7 +81,12 @@ impl<B: Incoming> Unread<B> {
                 format!("Content-Type must be {}", media_types[0]),
             ));
         }
-        self.read(engine).await
+        self.read(meter).await
+    }
+
+    /// Whether all of it is on its way, and is no more than `most` bytes.
+    pub(super) fn is_within(&self, most: u64) -> bool {
+        !self.withheld && self.body.as_ref().and_then(|body| body.size_hint().exact()).is_some_and(|size| size <= most)
     }
 
     /// The status for an error that is about the body as a whole, and not a part in it.
@@ -90,8 +95,8 @@ impl<B: Incoming> Unread<B> {
             .then_some(StatusCode::UNSUPPORTED_MEDIA_TYPE)
     }
 
-    async fn read(&mut self, engine: &Engine) -> Result<Received, Error> {
-        let limit = engine.setup().limits.request_size;
+    async fn read(&mut self, meter: &Meter) -> Result<Received, Error> {
+        let limit = self.limits.request_size;
         let too_large = || Error::new(ErrorKind::TooLarge, format!("The request is larger than the limit of {limit}"));
         let (mut share, mut chunks, mut size) = (None, Chunks::default(), 0);
         let (mut deadline, mut paid_for) = (None, 0);
@@ -105,7 +110,7 @@ impl<B: Incoming> Unread<B> {
                 Some(frame) => Ok(frame),
                 None => {
                     let earned = Duration::from_secs_f64((size - paid_for) as f64 / SLOWEST_BYTES_PER_SECOND);
-                    let latest = Instant::now() + self.patience;
+                    let latest = Instant::now() + self.limits.read_timeout;
                     let allowed = deadline.map_or(latest, |deadline: Instant| latest.min(deadline + earned));
                     (deadline, paid_for) = (Some(allowed), size);
                     Box::pin(timeout_at(allowed, body.frame())).await
@@ -126,7 +131,7 @@ impl<B: Incoming> Unread<B> {
             if size as u64 > limit.0 {
                 return Err(too_large());
             }
-            engine.input_memory.cover(&mut share, size)?;
+            meter.input_memory.cover(&mut share, size)?;
             chunks.push(chunk);
         }
         self.body = None;
@@ -134,13 +139,14 @@ impl<B: Incoming> Unread<B> {
     }
 }
 
-impl<B: Incoming> Drop for Unread<B> {
+impl<B: Incoming> Drop for Unread<'_, B> {
     /// Most clients read no answer until they have sent everything, and closing on them would lose our refusal.
     fn drop(&mut self) {
         if let Some(mut body) = self.body.take().filter(|body| !self.withheld && !body.is_end_stream())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(timeout(self.patience, async move { while let Some(Ok(_)) = body.frame().await {} }));
+            runtime
+                .spawn(timeout(self.limits.read_timeout, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The three JSON forms that answers take.
 
 use fondaco_protocol::{
-    AgentCard, Error, ErrorKind, Version,
+    Error, ErrorKind, Version,
     legacy::{Form, Legacy},
 };
 use serde::Serialize;
@@ -33,7 +33,7 @@ impl Dialect {
     }
 
     /// Writes any answer but a stream.
-    pub(super) fn write_answer(self, out: &mut Vec<u8>, answer: &Answer, card: impl FnOnce() -> AgentCard) {
+    pub(super) fn write_answer(self, out: &mut Vec<u8>, answer: &Answer) {
         match (answer, self) {
             (Answer::Sent(response), _) => self.write(out, response),
             (Answer::Task(snapshot), Self::Current) => out.extend_from_slice(snapshot.json().as_str().as_bytes()),
@@ -46,8 +46,7 @@ impl Dialect {
                 self.write(out, configs);
                 out.push(b'}');
             }
-            (Answer::ExtendedCard, Self::Current) => write_json(out, &card().without_legacy_fields()),
-            (Answer::ExtendedCard, _) => write_json(out, &card()),
+            (Answer::Card(card), _) => write_json(out, card),
             (Answer::Nothing | Answer::Stream(_), Self::Legacy(Form::JsonRpc)) => out.extend_from_slice(b"null"),
             (Answer::Nothing | Answer::Stream(_), _) => out.extend_from_slice(b"{}"),
         }

@@ -63,6 +63,15 @@ impl Guard {
         Ok(())
     }
 
+    /// Whether our address for this request is one that the operator or the connection vouches for, and not just any.
+    pub(super) fn is_own_name(&self, head: &Parts, arrival: Arrival) -> bool {
+        let host = host_of(self.forwarded(head, arrival.peer, "x-forwarded-host").unwrap_or(authority(head)));
+        let is_allowed = self.allowed_hosts.iter().any(|allowed| allowed == host);
+        self.public_url.is_some()
+            || is_allowed
+            || address_in(host).is_none_or(|it| it.is_loopback() || Some(it) == arrival.local)
+    }
+
     fn goes_by(&self, authority: &str) -> bool {
         let host = host_of(authority);
         let public = self

@@ -1,31 +1,38 @@
 //! The JSON-RPC binding. It only translates.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use axum::{
     body::Body,
     http::{Response, StatusCode},
 };
 use bytes::Bytes;
+use fondaco_identity::envelope::Envelope as DidEnvelope;
 use fondaco_protocol::{
     Call, Error, ErrorKind, Operation, StreamResponse, Version,
     legacy::{self, Form},
 };
 use hyper::body::Frame;
 use serde::{Deserialize, Deserializer};
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
+use tokio::time::timeout;
 
 use super::{
     body::{Incoming, Received, Unread},
+    card,
     dialect::{Dialect, write_json},
-    exchange::Exchange,
-    json,
+    exchange::Visit,
+    explained, json,
     streaming::{self, Framing, sse_event},
 };
-use crate::engine::Answer;
+use crate::engine::{Answer, Signature};
 
 /// An id comes back in every event of a stream.
 const LONGEST_ID: usize = 512;
+/// Anyone may call it, with a request of up to this size that comes within this time.
+const HASH_METHOD: &str = "tenzro_signedAgentCardCanonicalHash";
+const OPEN_BYTES: u64 = 256 << 10;
+const OPEN_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON-RPC request object")]
@@ -47,28 +54,65 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'d
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-pub(super) async fn answer(exchange: &mut Exchange<'_>, body: &mut Unread<impl Incoming>) -> Response<Body> {
-    let engine = &exchange.front.engine;
-    let read = body.read_json(&exchange.head.headers, engine).await.and_then(|received| {
-        read_envelope(&received).map(|(id, envelope)| (String::from(id), read_call(exchange.version(), &envelope)))
+/// What a request asks for.
+enum Asked {
+    Call(Dialect, Call, Signature),
+    /// It has been answered, since it needs neither the engine nor a known caller.
+    Open(Value),
+}
+
+pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incoming>) -> Response<Body> {
+    let mut exchange = match visit.admit().await {
+        Ok(exchange) => exchange,
+        Err(error) => return Box::pin(turn_away(visit, body, &error)).await,
+    };
+    let read = body.read_json(&visit.head.headers, exchange.caller.meter()).await.and_then(|received| {
+        read_envelope(&received).map(|(id, envelope)| (String::from(id), read_call(visit, &envelope)))
     });
     let (id, dialect, answered) = match read {
-        Ok((id, Ok((dialect, call)))) => (id, dialect, exchange.call(dialect.version(), call).await),
+        Ok((id, Ok(Asked::Call(dialect, call, signature)))) => {
+            (id, dialect, exchange.call(dialect.version(), call, signature).await)
+        }
+        Ok((id, Ok(Asked::Open(result)))) => return open_answer(&id, &result),
         Ok((id, Err(error))) => return refusal(&id, &error, None),
         Err(error) => return refusal("null", &error, body.status_of(&error)),
     };
     let held = match answered {
-        Ok(Answer::Stream(updates)) => return streaming::events(updates, Events { id, dialect }, engine),
+        Ok(Answer::Stream(updates)) => {
+            return exchange.echo_extensions(streaming::events(updates, Events { id, dialect }, &exchange.caller));
+        }
         Ok(answer) => {
             let mut out = Vec::with_capacity(2048);
-            write_response(&mut out, &id, "result", |out| {
-                dialect.write_answer(out, &answer, || exchange.extended_card())
-            });
-            engine.output_memory.hold(out)
+            write_response(&mut out, &id, "result", |out| dialect.write_answer(out, &answer));
+            exchange.caller.meter().output_memory.hold(out)
         }
         Err(error) => Err(error),
     };
-    held.map_or_else(|error| refusal(&id, &error, None), |bytes| json(StatusCode::OK, bytes))
+    exchange.echo_extensions(held.map_or_else(|error| refusal(&id, &error, None), |bytes| json(StatusCode::OK, bytes)))
+}
+
+/// The refusal stands, unless a small body that comes promptly turns out to ask for the method that is open to all.
+async fn turn_away(visit: &Visit<'_>, body: &mut Unread<'_, impl Incoming>, error: &Error) -> Response<Body> {
+    let stranger = visit.engine.stranger_at(visit.setup, visit.address);
+    if error.kind != ErrorKind::RateLimited
+        && body.is_within(OPEN_BYTES)
+        && stranger.count_request().is_ok()
+        && let Ok(Ok(received)) = timeout(OPEN_PATIENCE, body.read_json(&visit.head.headers, &stranger)).await
+        && let Ok((id, envelope)) = read_envelope(&received)
+    {
+        return match text(envelope.method).filter(|method| method == HASH_METHOD).map(|_| read_call(visit, &envelope)) {
+            Some(Ok(Asked::Open(result))) => open_answer(id, &result),
+            Some(Err(error)) => refusal(id, &error, None),
+            _ => refusal(id, error, None),
+        };
+    }
+    refusal("null", error, None)
+}
+
+fn open_answer(id: &str, result: &Value) -> Response<Body> {
+    let mut out = Vec::new();
+    write_response(&mut out, id, "result", |out| write_json(out, result));
+    json(StatusCode::OK, out)
 }
 
 /// The request, and the JSON text of its id.
@@ -84,24 +128,38 @@ fn read_envelope(body: &Received) -> Result<(&str, Envelope<'_>), Error> {
     }
 }
 
-fn read_call(version: &str, envelope: &Envelope) -> Result<(Dialect, Call), Error> {
-    fn text(field: Option<&RawValue>) -> Option<Cow<'_, str>> {
-        serde_json::from_str::<Text>(field?.get()).ok().map(|text| text.0)
-    }
+fn text(field: Option<&RawValue>) -> Option<Cow<'_, str>> {
+    serde_json::from_str::<Text>(field?.get()).ok().map(|text| text.0)
+}
 
+fn read_call(visit: &Visit, envelope: &Envelope) -> Result<Asked, Error> {
+    let (version, params) = (visit.version(), envelope.params.map_or("{}", RawValue::get));
     let (Some("2.0"), Some(method)) = (text(envelope.jsonrpc).as_deref(), text(envelope.method)) else {
         return Err(Error::new(ErrorKind::InvalidRequest, r#"The request needs "jsonrpc": "2.0" and a method"#));
     };
     let Some((operation, used)) = Operation::of_method(&method) else {
+        if method == HASH_METHOD {
+            return if params.len() as u64 > OPEN_BYTES {
+                Err(Error::invalid("params", "a card has at most 256 KiB here"))
+            } else {
+                card::canonical_hash(params).map(Asked::Open)
+            };
+        }
         Dialect::choose(version, Version::parse(version).unwrap_or(Version::Current), Form::JsonRpc)?;
         return Err(Error::new(ErrorKind::MethodNotFound, "Method not found"));
     };
-    let (dialect, params) =
-        (Dialect::choose(version, used, Form::JsonRpc)?, envelope.params.map_or("{}", RawValue::get));
-    match dialect {
-        Dialect::Current => Ok((dialect, Call::from_json(operation, params)?)),
-        Dialect::Legacy(form) => Ok((dialect, legacy::read_call(form, operation, params)?)),
-    }
+    let dialect = Dialect::choose(version, used, Form::JsonRpc)?;
+    let call = match dialect {
+        Dialect::Current => Call::from_json(operation, params)?,
+        Dialect::Legacy(form) => legacy::read_call(form, operation, params)?,
+    };
+    let signature = match visit.setup.auth.signed.as_ref().and_then(|_| DidEnvelope::read(&method, params).transpose())
+    {
+        Some(Ok(envelope)) => Signature::Present(Box::new(envelope)),
+        Some(Err(fault)) => Signature::Malformed(fault),
+        None => Signature::Absent,
+    };
+    Ok(Asked::Call(dialect, call, signature))
 }
 
 /// Writes a response object. `id` is JSON text.
@@ -120,10 +178,12 @@ fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
 
 /// Errors come with 200, except those that proxies and plain HTTP clients need to understand.
 pub(super) fn refusal(id: &str, error: &Error, status: Option<StatusCode>) -> Response<Body> {
-    let own = Some(error.kind.http_status()).filter(|status| matches!(status, 403 | 408 | 413 | 503));
+    let own = Some(error.kind.http_status()).filter(|status| matches!(status, 401 | 403 | 408 | 413 | 429 | 503));
+    // Tenzro's clients expect this one with 200.
+    let own = own.filter(|_| error.kind != ErrorKind::EnvelopeRefused);
     let mut body = Vec::new();
     write_error(&mut body, id, error);
-    json(status.or(own.and_then(|status| status.try_into().ok())).unwrap_or(StatusCode::OK), body)
+    explained(json(status.or(own.and_then(|status| status.try_into().ok())).unwrap_or(StatusCode::OK), body), error)
 }
 
 struct Events {

@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     pin::pin,
     sync::{
         Arc,
@@ -27,6 +27,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{Arrival, Front, socket::Socket};
+use crate::Limits;
 
 /// How long a closing server waits for its last answers to be read.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
@@ -60,7 +61,7 @@ async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Rec
                 Ok(_) if connections.len() >= front.engine.setup().limits.connections => {}
                 Ok((stream, peer)) => {
                     let tls = front.engine.setup().tls.clone();
-                    let connection = Connection { peer, front: front.clone(), closed: closed.clone(), is_tls: tls.is_some() };
+                    let connection = Connection { peer, local: stream.local_addr().ok().map(|it| it.ip().to_canonical()), front: front.clone(), closed: closed.clone(), is_tls: tls.is_some() };
                     connections.spawn(connection.serve(stream, tls));
                 }
                 // Out of descriptors, most likely. Trying again at once would spin.
@@ -77,6 +78,7 @@ async fn accept(listener: TcpListener, front: Arc<Front>, mut closed: watch::Rec
 
 struct Connection {
     peer: SocketAddr,
+    local: Option<IpAddr>,
     front: Arc<Front>,
     closed: watch::Receiver<()>,
     is_tls: bool,
@@ -123,7 +125,7 @@ impl Connection {
     }
 
     fn arrival(&self) -> Arrival<'static> {
-        Arrival { peer: Some(self.peer), mount: None, is_tls: self.is_tls }
+        Arrival { peer: Some(self.peer), local: self.local, mount: None, is_tls: self.is_tls }
     }
 
     async fn serve_http1(mut self, io: impl AsyncRead + AsyncWrite + Unpin) {
@@ -135,17 +137,17 @@ impl Connection {
     }
 
     async fn serve_http2(mut self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let (arrival, limits, has_asked) =
-            (self.arrival(), self.front.engine.setup().limits.clone(), AtomicBool::new(false));
+        let Limits { keep_alive, read_timeout, .. } = self.front.engine.setup().limits;
+        let (arrival, has_asked) = (self.arrival(), AtomicBool::new(false));
         let service = service_fn(|request| {
             has_asked.store(true, Ordering::Relaxed);
             let front = self.front.clone();
             async move { Ok::<_, Infallible>(front.answer(request, arrival).await) }
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(limits.keep_alive).max_concurrent_streams(1000);
+        builder.timer(TokioTimer::new()).keep_alive_interval(keep_alive).max_concurrent_streams(1000);
         let stays_silent = async {
-            sleep(limits.read_timeout).await;
+            sleep(read_timeout).await;
             if has_asked.load(Ordering::Relaxed) {
                 std::future::pending().await
             }

@@ -15,7 +15,10 @@ mod socket;
 mod streaming;
 pub(crate) mod tls;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
     Router,
@@ -25,29 +28,34 @@ use axum::{
     routing::any,
 };
 use fondaco_protocol::{Error, Version};
+use percent_encoding::percent_decode_str;
 
 use self::{
     body::{Incoming, Unread},
-    exchange::Exchange,
+    exchange::Visit,
 };
 pub(crate) use self::{
+    card::Signatures,
     guard::{Guard, host_of, is_local},
     listen::Listener,
 };
 use crate::engine::Engine;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
+pub(crate) enum Route {
     JsonRpc,
     Rest,
     #[cfg(feature = "grpc")]
     Grpc,
     Card,
+    KeySet,
+    DidDocument,
+    Directory,
     Health,
 }
 
-/// Served at the root for the first agent, and under `/agents/<id>` for each. A `*` stands for the rest of the path.
-const ROUTES: &[(&str, Route)] = &[
+/// Served at the root for the first agent, and under `/agents/<id or DID>` for each. A `*` stands for the rest of the path.
+pub(crate) const ROUTES: &[(&str, Route)] = &[
     ("/", Route::JsonRpc),
     ("/a2a", Route::JsonRpc),
     // Some HTTP clients add the slash to a base URL.
@@ -58,6 +66,10 @@ const ROUTES: &[(&str, Route)] = &[
     ("/.well-known/agent-card.json", Route::Card),
     ("/.well-known/agent.json", Route::Card),
     ("/agentcard.json", Route::Card),
+    ("/.well-known/jwks.json", Route::KeySet),
+    ("/.well-known/did.json", Route::DidDocument),
+    ("/did.json", Route::DidDocument),
+    ("/agents", Route::Directory),
     ("/health", Route::Health),
 ];
 
@@ -73,6 +85,8 @@ pub(crate) struct Front {
 #[derive(Clone, Copy)]
 struct Arrival<'a> {
     peer: Option<SocketAddr>,
+    /// Our own end of the connection.
+    local: Option<IpAddr>,
     /// The path that an outer router has taken off the request's. There is none on our own listener.
     mount: Option<&'a str>,
     is_tls: bool,
@@ -84,7 +98,9 @@ impl Front {
         let handler = any(async move |OriginalUri(whole): OriginalUri, request: Request<Body>| {
             let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
             let mount = whole.path().strip_suffix(request.uri().path()).or(Some(whole.path()));
-            front.answer(request, Arrival { peer, mount, is_tls: whole.scheme_str() == Some("https") }).await
+            front
+                .answer(request, Arrival { peer, local: None, mount, is_tls: whole.scheme_str() == Some("https") })
+                .await
         });
         let paths = ROUTES.iter().map(|(path, _)| path.replace('*', "{*rest}"));
         let paths = paths.flat_map(|path| [format!("/agents/{{agent}}{path}"), path]).chain(["/agents/{agent}".into()]);
@@ -103,25 +119,31 @@ impl Front {
             Some(start) => Some((*route, path.strip_prefix(start)?)),
             None => (*known == path).then_some((*route, "")),
         });
-        let caller = setup.caller(agent, setup.guard.client_address(&head.headers, arrival.peer));
-        let (Some((route, rest)), Some(caller)) = (route, caller) else {
+        // A DID can have a percent sign of its own, and clients may or may not escape it and the colons.
+        let named = |name| setup.agent(name).or_else(|| setup.agent(&percent_decode_str(name).decode_utf8_lossy()));
+        let (Some((route, rest)), Some(served)) = (route, agent.map_or(setup.agents.first(), named)) else {
             return plain(StatusCode::NOT_FOUND, "Not found. The agent's card is at /.well-known/agent-card.json\n");
         };
-        let mut exchange = Exchange { front: self, setup, head: &head, arrival, agent, caller };
-        exchange.activate_extensions();
+        let (engine, address) = (&self.engine, setup.guard.client_address(&head.headers, arrival.peer));
+        let visit =
+            Visit { engine, setup, head: &head, arrival, address, agent: served, is_agent_named: agent.is_some() };
         let mut response = match (route, setup.guard.check(&head, arrival)) {
             // Balancers probe by address, and the answer gives nothing away.
             (Route::Health, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| self.health()),
             (_, Err(error)) => refusal(route, &error),
             _ if cors::is_preflight(&head) => plain(StatusCode::NO_CONTENT, ()),
-            (Route::Card, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| card::answer(&exchange)),
-            (Route::Rest, _) => Box::pin(rest::answer(&mut exchange, rest, &mut body)).await,
+            (Route::Card | Route::KeySet | Route::DidDocument | Route::Directory, _) => {
+                match wrong_method(&head, "GET, HEAD") {
+                    Some(response) => response,
+                    None => Box::pin(document(&visit, route)).await.unwrap_or_else(|error| refusal(route, &error)),
+                }
+            }
+            (Route::Rest, _) => Box::pin(rest::answer(&visit, rest, &mut body)).await,
             _ if let Some(response) = wrong_method(&head, "POST") => response,
-            (Route::JsonRpc, _) => jsonrpc::answer(&mut exchange, &mut body).await,
+            (Route::JsonRpc, _) => jsonrpc::answer(&visit, &mut body).await,
             #[cfg(feature = "grpc")]
-            (Route::Grpc, _) => Box::pin(grpc::answer(&mut exchange, rest, &mut body)).await,
+            (Route::Grpc, _) => Box::pin(grpc::answer(&visit, rest, &mut body)).await,
         };
-        exchange.echo_extensions(&mut response);
         if !setup.guard.cors_origins.is_empty() {
             cors::allow(&setup.guard.cors_origins, &head, &mut response);
         }
@@ -137,6 +159,27 @@ impl Front {
             ),
         }
     }
+}
+
+async fn document(visit: &Visit<'_>, route: Route) -> Result<Response<Body>, Error> {
+    match route {
+        Route::KeySet => Ok(visit.key_set()),
+        Route::DidDocument => Ok(visit.did_document()),
+        Route::Directory => {
+            let visitor = visit.identify(None).await?;
+            visitor.meter.count_request().map(|()| visit.directory(&visitor))
+        }
+        _ if visit.agent.tenants.is_some() => visit.admit().await?.visit.card().await,
+        _ => visit.card().await,
+    }
+}
+
+/// Adds the header that goes with a refusal.
+fn explained(mut response: Response<Body>, error: &Error) -> Response<Body> {
+    if let Some((name, Ok(value))) = error.header.as_ref().map(|header| (header.0, HeaderValue::try_from(&header.1))) {
+        response.headers_mut().insert(name, value);
+    }
+    response
 }
 
 fn refusal(route: Route, error: &Error) -> Response<Body> {

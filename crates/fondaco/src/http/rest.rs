@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{
     body::Body,
-    http::{Response, StatusCode, header},
+    http::{HeaderValue, Response, StatusCode, header},
 };
 use bytes::Bytes;
 use fondaco_protocol::{
@@ -18,37 +18,39 @@ use serde_json::{Value, json};
 use super::{
     body::{Incoming, Unread},
     dialect::{Dialect, write_json},
-    exchange::Exchange,
-    header_text, respond,
+    exchange::{Exchange, Visit},
+    explained, header_text, respond,
     streaming::{self, Framing, sse_event},
 };
-use crate::engine::Answer;
+use crate::engine::{Answer, Signature};
 
 /// `path` is what follows `/rest/`.
-pub(super) async fn answer(
-    exchange: &mut Exchange<'_>,
-    path: &str,
-    body: &mut Unread<impl Incoming>,
-) -> Response<Body> {
+pub(super) async fn answer(visit: &Visit<'_>, path: &str, body: &mut Unread<'_, impl Incoming>) -> Response<Body> {
     let (used, path) = path.strip_prefix("v1/").map_or((Version::Current, path), |rest| (Version::Legacy, rest));
     let accepts_a2a =
-        header_text(exchange.head, header::ACCEPT).is_some_and(|accept| accept.contains("application/a2a+json"));
+        header_text(visit.head, header::ACCEPT).is_some_and(|accept| accept.contains("application/a2a+json"));
     let media_type = if accepts_a2a { "application/a2a+json" } else { "application/json" };
+    let mut exchange = match visit.admit().await {
+        Ok(exchange) => exchange,
+        Err(error) => return refusal(used, &error, None, media_type),
+    };
     let answered = async {
-        let route = Route::find(exchange.head.method.as_str(), path, used)?;
-        let dialect = Dialect::choose(exchange.version(), used, Form::Rest)?;
-        let call = route.read(exchange, dialect, body).await?;
-        let engine = &exchange.front.engine;
-        match exchange.call(used, call).await? {
-            Answer::Stream(updates) => Ok(streaming::events(updates, Events(dialect), engine)),
+        let route = Route::find(visit.head.method.as_str(), path, used)?;
+        let dialect = Dialect::choose(visit.version(), used, Form::Rest)?;
+        let call = route.read(&exchange, dialect, body).await?;
+        match exchange.call(used, call, Signature::Impossible).await? {
+            Answer::Stream(updates) => Ok(streaming::events(updates, Events(dialect), &exchange.caller)),
             answer => {
                 let mut out = Vec::with_capacity(2048);
-                dialect.write_answer(&mut out, &answer, || exchange.extended_card());
-                Ok(respond(StatusCode::OK, media_type, engine.output_memory.hold(out)?))
+                dialect.write_answer(&mut out, &answer);
+                Ok(respond(StatusCode::OK, media_type, exchange.caller.meter().output_memory.hold(out)?))
             }
         }
     };
-    answered.await.unwrap_or_else(|error| refusal(used, &error, body.status_of(&error), media_type))
+    let mut response = answered.await.unwrap_or_else(|error| refusal(used, &error, body.status_of(&error), media_type));
+    // A cache that is shared knows to keep apart only those who differ in `Authorization`.
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    exchange.echo_extensions(response)
 }
 
 pub(super) fn refusal(
@@ -58,7 +60,7 @@ pub(super) fn refusal(
     media_type: &'static str,
 ) -> Response<Body> {
     let status = status.or(StatusCode::from_u16(error.kind.http_status()).ok()).unwrap_or_default();
-    respond(status, media_type, describe(version, error, status.as_u16()).to_string())
+    explained(respond(status, media_type, describe(version, error, status.as_u16()).to_string()), error)
 }
 
 fn describe(version: Version, error: &Error, status: u16) -> Value {
@@ -109,11 +111,11 @@ impl Route {
         self,
         exchange: &Exchange<'_>,
         dialect: Dialect,
-        body: &mut Unread<impl Incoming>,
+        body: &mut Unread<'_, impl Incoming>,
     ) -> Result<Call, Error> {
         let Self { operation, task, webhook } = self;
         if !matches!(operation, Operation::Send | Operation::Stream | Operation::CreatePushConfig) {
-            let query = url::form_urlencoded::parse(exchange.head.uri.query().unwrap_or_default().as_bytes());
+            let query = url::form_urlencoded::parse(exchange.visit.head.uri.query().unwrap_or_default().as_bytes());
             let mut params: BTreeMap<_, Value> = BTreeMap::new();
             for (key, value) in query.filter(|(_, value)| !value.is_empty()) {
                 let flag = value.to_lowercase().parse::<bool>().ok().filter(|_| key.starts_with("include"));
@@ -124,7 +126,7 @@ impl Route {
             params.insert("taskId".into(), task.into());
             return Call::from_json(operation, &json!(params).to_string());
         }
-        let received = body.read_json(&exchange.head.headers, &exchange.front.engine).await?;
+        let received = body.read_json(&exchange.visit.head.headers, exchange.caller.meter()).await?;
         let text = received.text()?;
         let call = match dialect {
             Dialect::Current => Call::from_json(operation, text),

@@ -19,7 +19,7 @@ use futures_util::{Stream, stream};
 use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::engine::{Engine, Update, Updates};
+use crate::engine::{Caller, Update, Updates};
 
 /// About what the envelope and the ids add to an event.
 const EVENT_OVERHEAD: usize = 128;
@@ -36,9 +36,9 @@ pub(super) trait Framing: Send + 'static {
 pub(super) fn frames<F: Framing>(
     updates: Updates,
     framing: F,
-    engine: &Engine,
+    caller: &Caller,
 ) -> impl Stream<Item = Frame<Bytes>> + use<F> {
-    stream::unfold(Some((updates, framing, engine.output_memory.clone())), async |state| {
+    stream::unfold(Some((updates, framing, caller.meter().output_memory.clone())), async |state| {
         let (mut updates, framing, memory) = state?;
         let update = updates.next().await.transpose();
         match update.map(|update| memory.hold(encode(&framing, &updates, &update?))) {
@@ -67,8 +67,8 @@ fn encode(framing: &impl Framing, updates: &Updates, update: &Update) -> Vec<u8>
 }
 
 /// A response of server-sent events.
-pub(super) fn events(updates: Updates, framing: impl Framing, engine: &Engine) -> Response<Body> {
-    let (frames, period) = (Box::pin(frames(updates, framing, engine)), engine.setup().limits.keep_alive);
+pub(super) fn events(updates: Updates, framing: impl Framing, caller: &Caller) -> Response<Body> {
+    let (frames, period) = (Box::pin(frames(updates, framing, caller)), caller.setup.limits.keep_alive);
     let body = KeptAlive { frames, period, silence: Box::pin(sleep(period)), sent: false };
     let mut response = super::respond(StatusCode::OK, "text/event-stream", Body::new(body));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

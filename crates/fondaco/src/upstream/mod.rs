@@ -6,6 +6,7 @@ mod relay;
 use std::{sync::Arc, time::Duration};
 
 use fondaco_client::{Client, ClientBuilder, Error, RemoteAgent};
+use fondaco_identity::envelope;
 use fondaco_protocol::{AgentCard, AgentSkill};
 use fondaco_store::short_hash;
 
@@ -121,8 +122,9 @@ fn agent_like(mut agent: Agent, theirs: &AgentCard) -> Agent {
     take_unless_empty(&mut ours.version, &theirs.version);
     (ours.provider, ours.icon_url) = (theirs.provider.clone(), theirs.icon_url.clone());
     ours.documentation_url.clone_from(&theirs.documentation_url);
-    // Promises about retries and payment are for the server that callers talk to to make.
-    let passes = |uri: &str| !uri.starts_with("urn:fondaco:") && !AgentCard::is_for_paying(uri);
+    // Promises about retries, signatures and payment are for the server that callers talk to to make.
+    let passes =
+        |uri: &str| !uri.starts_with("urn:fondaco:") && uri != envelope::EXTENSION && !AgentCard::is_for_paying(uri);
     let extensions = theirs.capabilities.extensions.iter().filter(|extension| passes(&extension.uri));
     extensions.cloned().map(Extension::of_card).fold(agent, Agent::extension)
 }

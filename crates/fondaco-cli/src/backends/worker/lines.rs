@@ -39,14 +39,22 @@ pub(super) enum ToWorker<'a> {
 
 /// Who a turn is for, as backends are told.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(in crate::backends) struct Caller<'a> {
     tenant: &'a str,
     owner: &'a str,
+    values: &'a Metadata,
+    trusted_peer: bool,
 }
 
 impl<'a> Caller<'a> {
     pub(in crate::backends) fn of(turn: &'a Turn) -> Self {
-        Self { tenant: turn.tenant(), owner: turn.owner() }
+        Self {
+            tenant: turn.tenant(),
+            owner: turn.owner(),
+            values: turn.caller_values(),
+            trusted_peer: turn.is_from_trusted_peer(),
+        }
     }
 }
 

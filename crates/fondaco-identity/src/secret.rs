@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-/// The variable that `written` is read from, if it is. Child processes do not inherit it.
-pub(crate) fn variable_of(written: &str) -> Option<&str> {
+/// The variable that `written` is read from, if it is.
+pub fn variable_of(written: &str) -> Option<&str> {
     written.strip_prefix("env:")
 }
 
-pub(crate) fn resolve(written: &str, folder: &Path) -> Result<String, String> {
+/// The value, without the space around it if it is read from elsewhere. A path starts at `folder`.
+pub fn resolve(written: &str, folder: &Path) -> Result<String, String> {
     let value = match (variable_of(written), written.strip_prefix("file:")) {
         (Some(name), _) => std::env::var(name).map_err(|_| format!("the variable {name} is not set to text"))?,
         (_, Some(path)) => std::fs::read_to_string(folder.join(path)).map_err(|error| format!("{path}: {error}"))?,

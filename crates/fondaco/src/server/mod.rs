@@ -1,18 +1,22 @@
 //! Agents, a store and settings, put together and started.
 
-use std::{fmt, io, net::SocketAddr, path::PathBuf, time::SystemTime};
+mod assemble;
 
-use fondaco_client::Outbound;
-use fondaco_protocol::AgentCard;
-use fondaco_store::{Location, StoreError};
+use std::{fmt, io, net::SocketAddr, path::PathBuf};
+
+use fondaco_protocol::{AgentCard, SecurityScheme};
+use fondaco_store::StoreError;
 use ipnet::IpNet;
 use tokio::net::{TcpListener, TcpSocket};
 use url::Url;
 
+pub(crate) use self::assemble::Purpose;
 use crate::{
-    Agent, Callers, Destination, Limits, Listening, Retention, Service,
-    http::{Guard, Listener, host_of, is_local, tls},
-    setup::Setup,
+    Agent, CallerRequest, Callers, Denial, Destination, Jwt, Limits, Listening, Principal, Retention, Service,
+    SignedRequests,
+    agent::showing,
+    auth::{Auth, IssuedKeys, Issuer, Resolver},
+    http::Listener,
 };
 
 /// Why a server did not start.
@@ -24,13 +28,16 @@ pub enum StartError {
     Settings(String),
     /// Strangers could reach the server, and nobody has said who they are.
     #[error(
-        "{0} can be reached from other machines, so say who may call: set auth.callers (--callers, Server::callers) \
+        "{0} can be reached from other machines, so say who may call: add API keys, JWTs or DIDs, or set auth.callers (--callers, Server::callers) \
          to \"anonymous\" for anyone, or to \"trusted\" for a private network where all callers share all tasks"
     )]
     CallersUnset(String),
     /// The certificate or its key cannot be used.
     #[error("{0}")]
     Tls(String),
+    /// The agents' keys cannot be read or made.
+    #[error("{0}")]
+    Keys(fondaco_identity::Error),
     /// The store cannot be used.
     #[error("cannot open the store {location}: {cause}")]
     Store {
@@ -69,7 +76,10 @@ pub struct Server {
     allowed_destinations: Vec<Destination>,
     allowed_hosts: Vec<String>,
     trusted_proxies: Vec<IpNet>,
-    callers: Option<Callers>,
+    auth: Auth,
+    api_keys: Vec<(String, Principal)>,
+    signed_requests: Option<SignedRequests>,
+    key_file: Option<PathBuf>,
     limits: Limits,
     retention: Retention,
 }
@@ -134,9 +144,57 @@ impl Server {
         self
     }
 
-    /// Says who callers are. Until this is set they are anonymous, and only this machine can call.
+    /// Lets callers without credentials in, and says who they are. With neither this nor any credentials, they are
+    /// anonymous, and only this machine can call.
     pub fn callers(mut self, callers: Callers) -> Self {
-        self.callers = Some(callers);
+        self.auth.callers = Some(callers);
+        self
+    }
+
+    /// Takes `Authorization: Bearer` with this key as coming from `principal`.
+    pub fn api_key(mut self, key: impl Into<String>, principal: Principal) -> Self {
+        self.api_keys.push((key.into(), principal));
+        self
+    }
+
+    /// Takes the keys that [`ApiKeys`](crate::ApiKeys) issues in the store.
+    pub fn issued_keys(mut self) -> Self {
+        self.auth.issued_keys = Some(IssuedKeys::default());
+        self
+    }
+
+    /// Takes the tokens of an identity provider.
+    pub fn jwt(mut self, provider: Jwt) -> Self {
+        self.auth.issuers.push(Issuer::new(provider));
+        self
+    }
+
+    /// Has `resolver` say who is calling, before the body is read. Cards declare `scheme`.
+    ///
+    /// It gets every request but those with an API key or a JWT that this server was told to take.
+    pub fn resolve_callers<Resolving>(
+        mut self,
+        scheme: SecurityScheme,
+        resolver: impl FnOnce(CallerRequest) -> Resolving + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        Resolving: Future<Output = Result<Principal, Denial>> + Send + 'static,
+    {
+        self.auth.resolver =
+            Some(Resolver { scheme, function: Box::new(move |request| Box::pin(resolver.clone()(request))) });
+        self
+    }
+
+    /// Demands that writes be signed by a DID, beside any credentials.
+    pub fn signed_requests(mut self, settings: SignedRequests) -> Self {
+        self.signed_requests = Some(settings);
+        self
+    }
+
+    /// The file of the agents' private keys, to which any that it lacks are added. Give every replica the same.
+    /// See [`default_key_file`](crate::default_key_file) for where it is otherwise.
+    pub fn key_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.key_file = Some(path.into());
         self
     }
 
@@ -170,88 +228,20 @@ impl Server {
         let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
         let listener = listen(address.as_ref()).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let service = Service::start(self.into_setup(Some(address))?).await?;
+        let service = Service::start(self.into_setup(Some(address), Purpose::Serve)?).await?;
         Ok(Listening { listener: Listener::start(listener, service.front.clone()), service, address })
     }
 
     /// Opens the store and starts the engine, for mounting in an axum application.
     pub async fn start(self) -> Result<Service, StartError> {
-        Service::start(self.into_setup(None)?).await
+        Service::start(self.into_setup(None, Purpose::Serve)?).await
     }
 
     /// Checks all that can be checked without listening on `address` or opening the store, and gives the agents' cards.
     pub async fn check(self, address: impl AsRef<str>) -> Result<Vec<AgentCard>, StartError> {
         let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
-        let setup = self.into_setup(Some(resolve(address.as_ref()).await.map_err(failed)?))?;
-        Ok(setup.agents.into_iter().map(|agent| agent.extended_card.unwrap_or(agent.card)).collect())
-    }
-
-    /// `address` is where it listens, if that is up to us.
-    pub(crate) fn into_setup(self, address: Option<SocketAddr>) -> Result<Setup, StartError> {
-        let Self {
-            agents,
-            store,
-            public_url,
-            public_grpc,
-            cors_origins,
-            allowed_hosts,
-            trusted_proxies,
-            callers,
-            limits,
-            retention,
-            allowed_destinations,
-            tls,
-        } = self;
-        if let Some(public) = address.filter(|it| callers.is_none() && !it.ip().to_canonical().is_loopback()) {
-            return Err(StartError::CallersUnset(public.to_string()));
-        }
-        let tls =
-            tls.map(|(certificate, key)| tls::acceptor(&certificate, &key)).transpose().map_err(StartError::Tls)?;
-        let wrong = StartError::Settings;
-        if let Some((name, rule)) = limits.fault() {
-            return Err(wrong(format!("limits.{name} {rule}")));
-        }
-        if let Some(fault) = cors_origins.iter().find_map(|origin| Self::origin_fault(origin)) {
-            return Err(wrong(fault));
-        }
-        let public_url = public_url.as_deref().map(Self::parse_public_url).transpose();
-        let public_url = public_url.map_err(|fault| wrong(format!("public_url: {fault}")))?;
-        let mut names = public_url
-            .iter()
-            .filter_map(Url::host_str)
-            .chain(public_grpc.as_deref().map(host_of))
-            .chain(allowed_hosts.iter().map(String::as_str));
-        if let Some(name) = names.find(|name| callers.is_none() && !is_local(name)) {
-            return Err(StartError::CallersUnset(name.into()));
-        }
-        drop(names);
-        let prepare = |agent: Agent| agent.prepare(&limits, &retention, callers.unwrap_or(Callers::Anonymous));
-        let agents = agents.into_iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
-        let mut places_by_id = foldhash::HashMap::default();
-        for (place, agent) in agents.iter().enumerate() {
-            if places_by_id.insert(agent.id.clone(), place).is_some() {
-                return Err(wrong(format!("two agents have the id {:?}", agent.id)));
-            }
-        }
-        if callers != Some(Callers::Trusted) && agents.iter().any(|agent| agent.extended_card.is_some()) {
-            return Err(wrong(
-                "an extended_only skill is for known callers, so auth.callers must be \"trusted\"".into(),
-            ));
-        }
-        if agents.is_empty() {
-            return Err(wrong("there is no agent to serve".into()));
-        }
-        let location: Location = store.as_deref().unwrap_or("fondaco.db").parse().map_err(|e| wrong(format!("{e}")))?;
-        let guard = Guard {
-            public_url,
-            public_grpc,
-            cors_origins,
-            allowed_hosts,
-            trusted_proxies,
-            local_only: callers.is_none(),
-        };
-        let (outbound, made) = (Outbound::guarded(allowed_destinations), SystemTime::now());
-        Ok(Setup { agents, places_by_id, limits, retention, outbound, guard, tls, location, made })
+        let setup = self.into_setup(Some(resolve(address.as_ref()).await.map_err(failed)?), Purpose::Check)?;
+        Ok(setup.agents.into_iter().map(|agent| showing(agent.card, agent.skills.iter())).collect())
     }
 }
 

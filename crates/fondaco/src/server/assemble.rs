@@ -1,0 +1,168 @@
+//! Checking a server's settings, and putting them together.
+
+use std::{mem, net::SocketAddr, path::Path, sync::Arc, time::SystemTime};
+
+use foldhash::HashMap;
+use fondaco_client::Outbound;
+use fondaco_identity::{Identity, did};
+use url::Url;
+
+use super::{Server, StartError, StartError::Settings};
+use crate::{
+    Rights, Senders,
+    agent::Served,
+    api_key_fault,
+    auth::{Auth, Verifier, hash_of},
+    default_key_file,
+    http::{Guard, Signatures, host_of, is_local, tls},
+    keys,
+    setup::Setup,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// Nothing is written.
+    Check,
+    Serve,
+    /// To take the place of this one.
+    Follow(&'a Setup),
+}
+
+impl Server {
+    /// `address` is where it listens, if that is up to us.
+    pub(crate) fn into_setup(mut self, address: Option<SocketAddr>, purpose: Purpose) -> Result<Setup, StartError> {
+        if let Some((name, rule)) = self.limits.fault() {
+            return Err(Settings(format!("limits.{name} {rule}")));
+        }
+        if self.agents.is_empty() {
+            return Err(Settings("there is no agent to serve".into()));
+        }
+        let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
+        let auth = self.take_auth(&outbound)?;
+        let guard = self.take_guard(address, !auth.is_chosen())?;
+        let tls = self.tls.as_ref().map(|(certificate, key)| tls::acceptor(certificate, key));
+        let tls = tls.transpose().map_err(StartError::Tls)?;
+        let location = self.store_name().parse().map_err(|fault| Settings(format!("{fault}")))?;
+
+        let identities = self.identities(purpose, guard.public_url.as_ref())?;
+        let Self { agents, limits, retention, .. } = self;
+        let agents = agents
+            .into_iter()
+            .zip(identities)
+            .map(|(agent, identity)| agent.prepare(identity, &limits, &retention, &auth));
+        let agents = agents.collect::<Result<Vec<_>, _>>()?;
+        let places_by_name = places_by_name(&agents)?;
+        let (signatures, made) = (Signatures::new(), SystemTime::now());
+        let setup =
+            Setup { agents, places_by_name, auth, signatures, limits, retention, outbound, guard, tls, location, made };
+        let rights = setup
+            .auth
+            .api_keys
+            .values()
+            .map(|it| &it.rights)
+            .chain(setup.auth.issuers.iter().map(|it| &it.settings.rights));
+        rights.into_iter().try_for_each(|rights| check_names(rights, &setup))?;
+        Ok(setup)
+    }
+
+    fn store_name(&self) -> &str {
+        self.store.as_deref().unwrap_or("fondaco.db")
+    }
+
+    fn take_auth(&mut self, outbound: &Arc<Outbound>) -> Result<Auth, StartError> {
+        let mut auth = mem::take(&mut self.auth);
+        for (key, principal) in self.api_keys.drain(..) {
+            let refuse = |fault, owner: &str| Err(Settings(format!("the API key of {owner:?}: {fault}")));
+            if let Some(fault) = api_key_fault(&key).or(principal.fault()) {
+                return refuse(fault, &principal.owner);
+            }
+            if let Some(earlier) = auth.api_keys.insert(hash_of(&key), Arc::new(principal)) {
+                return refuse("another caller has the same key", &earlier.owner);
+            }
+        }
+        if let Some((name, rule)) = auth.issuers.iter().find_map(|issuer| issuer.settings.fault()) {
+            return Err(Settings(format!("a JWT provider's {name}: {rule}")));
+        }
+        if auth.resolver.is_some() && auth.callers.is_some() {
+            return Err(Settings(
+                "a resolver decides for callers without credentials too, so leave `callers` unset".into(),
+            ));
+        }
+        if let Some(settings) = self.signed_requests.take() {
+            if auth.callers == Some(crate::Callers::Trusted) {
+                return Err(Settings(
+                    "signed requests give each sender its own tasks, so callers cannot be \"trusted\"".into(),
+                ));
+            }
+            let listed = if let Senders::Listed(dids) = &settings.senders { Some(dids) } else { None };
+            let mut named = listed.into_iter().flatten().chain(settings.pins.keys());
+            named.try_for_each(|name| did::check(name).map_err(|fault| Settings(format!("{name:?}: {fault}"))))?;
+            drop(named);
+            auth.signed = Some(Verifier::new(settings, outbound.clone()));
+        }
+        Ok(auth)
+    }
+
+    fn take_guard(&mut self, address: Option<SocketAddr>, local_only: bool) -> Result<Guard, StartError> {
+        if let Some(fault) = self.cors_origins.iter().find_map(|origin| Self::origin_fault(origin)) {
+            return Err(Settings(fault));
+        }
+        let public_url = self.public_url.as_deref().map(Self::parse_public_url).transpose();
+        let public_url = public_url.map_err(|fault| Settings(format!("public_url: {fault}")))?;
+        let names = public_url.iter().filter_map(Url::host_str).chain(self.public_grpc.as_deref().map(host_of));
+        let public_name = names.chain(self.allowed_hosts.iter().map(String::as_str)).find(|name| !is_local(name));
+        let public_address = address.filter(|address| !address.ip().to_canonical().is_loopback());
+        if let Some(public) =
+            public_address.map(|it| it.to_string()).or(public_name.map(String::from)).filter(|_| local_only)
+        {
+            return Err(StartError::CallersUnset(public));
+        }
+        Ok(Guard {
+            public_url,
+            public_grpc: self.public_grpc.take(),
+            cors_origins: mem::take(&mut self.cors_origins),
+            allowed_hosts: mem::take(&mut self.allowed_hosts),
+            trusted_proxies: mem::take(&mut self.trusted_proxies),
+            local_only,
+        })
+    }
+
+    fn identities(&mut self, purpose: Purpose, public_url: Option<&Url>) -> Result<Vec<Identity>, StartError> {
+        let file = self.key_file.clone().or_else(|| default_key_file(self.store_name(), Path::new("")));
+        // Keys that are kept nowhere last as long as the process.
+        if let (None, Purpose::Follow(earlier)) = (&file, purpose) {
+            for agent in self.agents.iter_mut().filter(|agent| agent.identity.is_none()) {
+                agent.identity = earlier.agent(&agent.id).map(|it| Identity::new(it.identity.key().signer.clone()));
+            }
+        }
+        keys::identities(&self.agents, file.as_deref(), !matches!(purpose, Purpose::Check), public_url)
+            .map_err(StartError::Keys)
+    }
+}
+
+fn places_by_name(agents: &[Served]) -> Result<HashMap<String, usize>, StartError> {
+    let mut places = HashMap::default();
+    for (place, agent) in agents.iter().enumerate() {
+        for (kind, name) in [("id", agent.id.as_str())].into_iter().chain(agent.identity.dids().map(|did| ("DID", did)))
+        {
+            if places.insert(name.to_owned(), place).is_some() {
+                return Err(Settings(format!("two agents have the {kind} {name:?}")));
+            }
+        }
+    }
+    Ok(places)
+}
+
+/// A name that is misspelled would shut its caller out with no word to the operator.
+fn check_names(rights: &Rights, setup: &Setup) -> Result<(), StartError> {
+    let is_agent = |id: &str| setup.agent(id).is_some_and(|agent| agent.id == id);
+    let is_skill = |named: &str| match named.split_once('/') {
+        Some((agent, skill)) => setup.agent(agent).is_some_and(|agent| agent.skill(skill).is_some()),
+        None => setup.agents.iter().any(|agent| agent.skill(named).is_some()),
+    };
+    let agent = rights.agents.iter().flatten().find(|id| !is_agent(id)).map(|id| ("agent", id));
+    match agent.or(rights.skills.iter().flatten().find(|id| !is_skill(id)).map(|id| ("skill", id))) {
+        Some((kind, id)) => Err(Settings(format!("a caller's rights name the {kind} {id:?}, and there is none"))),
+        None => Ok(()),
+    }
+}
