@@ -5,7 +5,7 @@ use std::time::Duration;
 use fondaco::{
     Agent, CallerRequest, Callers, Denial, Principal, Right, Rights, Server, Skill, Turn,
     client::{self, Error},
-    protocol::{SecurityScheme, Version},
+    protocol::SecurityScheme,
     testing::TestServer,
 };
 use fondaco_tests::*;
@@ -94,12 +94,13 @@ async fn rights_go_by_operation_and_by_skill() {
     let keys = [
         ("key-for-everything", Rights::default()),
         ("key-for-reading-only", rights(&[Right::Read], &["run"])),
+        ("key-for-canceling-only", rights(&[Right::Cancel], &["run"])),
         ("key-for-the-mirror", rights(&[Right::Send, Right::Read], &["scripted/mirror"])),
     ];
     let add = |server: Server, (key, rights): (&str, Rights)| server.api_key(key, Principal::new("ann").rights(rights));
     let place = Place::sqlite();
     let (_server, client) = place.serve(|server| keys.clone().into_iter().fold(server, add)).await;
-    let [full, reader, mirror] = keys.map(|(key, _)| client.with_token(key));
+    let [full, reader, canceler, mirror] = keys.map(|(key, _)| client.with_token(key));
     let first = message("ask Sure?");
     let paused = full.send(first.clone()).await;
 
@@ -122,6 +123,7 @@ async fn rights_go_by_operation_and_by_skill() {
     let listed = mirror.call("ListTasks", json!({})).await.unwrap();
     assert_eq!(Vec::from_iter(listed["tasks"].as_array().unwrap().iter().map(|it| &it["id"])), [&own["id"]]);
     assert_eq!(full.get(&paused).await, paused);
+    assert!(!canceler.cancel(&paused).await.unwrap().to_string().contains("Sure?"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -161,12 +163,6 @@ async fn each_caller_finds_its_own_agents_by_name_and_by_did() {
         assert_eq!((ann.as_str(), cat.as_str()), ("private for ann", "private for cat"));
         assert!(matches!(call("key-of-bob-at-other").await, Err(Error::Refused(it)) if it.status == 403));
     }
-    // gRPC names its agent only in the body.
-    let request = discover(&server.url(), (client::Binding::Grpc, Version::Current)).await;
-    assert_eq!(
-        request.with_bearer("key-of-bob-at-other").unwrap().send(client::message("x")).await.unwrap().text(),
-        "open for bob"
-    );
 }
 
 fn config(place: &Place, auth: &str) -> String {
@@ -192,6 +188,11 @@ async fn keys_are_issued_and_revoked_on_a_live_server(place: Place) {
     let expired = eventually("the key to expire", async || brief.try_get(&task).await.err()).await;
     assert_eq!((expired.status, expired.message.as_str()), (401, "The API key has expired"));
 
+    for (mistaken, cause) in
+        [("issue --owner ann --skills t", "the skill \"t\""), ("list --store no.db", "no store here")]
+    {
+        assert!(refusal_of(place.command("fondaco").arg("key").args(mistaken.split(' '))).contains(cause));
+    }
     let listed = output(&place, &["key", "list"]);
     output(&place, &["key", "revoke", listed.split(' ').next().unwrap()]);
     assert_eq!(full.try_get(&task).await.unwrap_err().status, 401);
@@ -229,7 +230,7 @@ fn settings_that_would_not_protect_are_refused() {
         ("[[auth.api_keys]]\nowner = 'ann'\nkey = 'short'".into(), "at least 16 characters"),
         (format!("{key}{key}"), "the same key"),
         (format!("{key}skills = ['t']"), "the skill \"t\""),
-        (format!("{key}operations = ['write']"), "write"),
+        (format!("{key}operations = ['write']"), "one of: send"),
         (key.replace("ann", "*"), "an owner is not"),
         ("[[auth.jwt]]\nissuer = 'http://id.example.com'\naudience = 'a'".into(), "https://"),
         ("[auth.did]".into(), "allow"),

@@ -105,11 +105,25 @@ async fn each_kind_of_answer_becomes_its_parts() {
             json!([{"text": "1"}, {"text": " a\nb"}, {"data": {"c": 1}}]),
         ),
         (format!("@pick 200|text/event-stream|data: {{}}\n\n{}{}", choice(""), choice("12")), json!([{"text": "12"}])),
+        (
+            format!("@pick 200|text/event-stream|event: ping\ndata: 1\n\nevent: end\ndata: bye\n\ndata: {{\"error\": false}}\n\n{}data: [DONE]", choice("a")),
+            json!([{"text": "a"}]),
+        ),
+        ("200|text/event-stream|data: { \"a\": 1 }\n\n".into(), json!([{"data": {"a": 1}}])),
         ("@pick 200|application/json|{\"choices\": [{\"text\": \"a\"}]}".into(), json!([{"text": "a"}])),
     ] {
         let task = server.client.send(message(&script)).await;
         assert_eq!((state(&task), &task["artifacts"][0]["parts"]), ("COMPLETED", &parts), "{script}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_selected_number_is_not_rounded() {
+    let (place, number) = (Place::sqlite(), "123456789012345678901234567890.5");
+    let (server, _) = serve(&place).await;
+    let script = format!("@pick 200|application/json|{{\"choices\": [{{\"text\": {number}}}]}}");
+    let answer = server.client.request("SendMessage", json!({"message": message(script)})).send().await.unwrap();
+    assert!(answer.text().await.unwrap().contains(&format!("\"data\":{number}")));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -144,6 +158,7 @@ async fn a_broken_endpoint_fails_its_task_and_only_the_log_says_why() {
         ("200|text/event-stream|event: error\ndata: hunter2\n\n", FAILED, "hunter2"),
         ("@pick 200|text/event-stream|data: {\"error\": \"hunter2\"}\n\n", FAILED, "hunter2"),
         ("@pick 200|text/event-stream|data: {}\n\n", FAILED, "nothing at `select`"),
+        ("200|text/event-stream|data: a\n\ndata: b", FAILED, "inside an event"),
         ("@brief hang|", FAILED, "silent for 300ms"),
         ("@brief 200|text/plain|a|wait", FAILED, "silent for 300ms"),
         ("@gone x", FAILED, "cannot be reached"),

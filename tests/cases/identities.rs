@@ -88,6 +88,9 @@ async fn an_old_key_stays_valid_for_its_grace_period() {
         3
     );
 
+    let as_first = output(&place, &["call", url, "x", "--sign", "fondaco.keys", "--did", &first]);
+    assert_eq!(as_first, "x", "an old key still signs as the DID that it was");
+
     let last = did_in(&output(&place, &["key", "rotate", "--grace", "2s"]));
     server.reload().await.unwrap();
     for did in &dids {
@@ -159,12 +162,13 @@ async fn a_did_web_is_served_resolved_and_kept_through_a_rotation() {
     let tls = "tls = { certificate = 'cert.pem', key = 'key.pem' }\n";
     let server = start(&home, tls);
     let url = server.client.url.replace("127.0.0.1", "localhost");
-    let web = "agents.a.did = 'web'\nagents.b = { did = 'web', skills.s.command = ['cat'] }";
+    let root = format!("did:web:{}", url[8..].replace(':', "%3A"));
+    let web = format!("agents.a.did = '{root}'\nagents.b = {{ did = 'web', skills.s.command = ['cat'] }}");
     home.write("fondaco.toml", format!("{AGENT}{tls}public_url = '{url}'\n{web}"));
     server.reload().await.unwrap();
     let did = did_in(&output(&home, &["key", "show", "b"]));
-    assert_eq!(did, format!("did:web:{}:agents:b", url[8..].replace(':', "%3A")));
-    for (path, did) in [("", did.trim_end_matches(":agents:b")), (&format!("/agents/{did}"), &did)] {
+    assert_eq!(did, format!("{root}:agents:b"));
+    for (path, did) in [("", &root), (&format!("/agents/{did}"), &did)] {
         let flags = ["--issuer", did, "--ca", "cert.pem", "--allow", "localhost"];
         assert!(output(&home, &[&["card", &format!("{url}{path}")], &flags[..]].concat()).contains("Verified"));
     }

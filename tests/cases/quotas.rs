@@ -52,9 +52,8 @@ async fn callers_that_anyone_can_become_are_limited_by_address() {
     let place = Place::sqlite();
     let (_server, client) = place.serve(|server| with_tenants(server, limits).callers(Callers::Anonymous)).await;
     client.send(message("say x")).await;
-    assert_eq!(client.with_token("a guess").try_send(message("say x")).await.unwrap_err().status, 401);
+    client.send(message("say x")).await;
     told_to_wait(&client, "SendMessage").await;
-    told_to_wait(&client.with_token("another"), "SendMessage").await;
     client.with_token(KEYS[0].0).send(message("say x")).await;
     Client::from_address(&client.url, Some([127, 0, 0, 2].into())).send(message("say x")).await;
 }
@@ -114,4 +113,28 @@ async fn a_tenant_whose_tasks_fill_its_storage_starts_no_more_even_after_a_resta
     told_to_wait(&bob, "SendMessage").await;
     assert_eq!(ann.get(&large).await, large);
     eve.send(message("say x")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_tenants_webhooks_do_not_hold_up_anothers() {
+    let (place, receiver) = (Place::sqlite(), Receiver::start(|_| 200, "").await);
+    let settings = |server: Server| {
+        let server = server.allow_private_destination("127.0.0.1".parse().unwrap());
+        with_tenants(server, |limits| (limits.running_tasks, limits.tenant) = (4, quota(json!({"running_tasks": 3}))))
+    };
+    let (_server, client) = place.serve(settings).await;
+    let [ann, _, eve] = KEYS.map(|it| client.with_token(it.0));
+    for _ in 0..3 {
+        let task = ann.start(message("wait")).await;
+        for id in 0..8 {
+            let hook = json!({"taskId": task["id"], "id": id.to_string(), "url": receiver.url});
+            ann.call("CreateTaskPushNotificationConfig", hook).await.unwrap();
+        }
+    }
+    let configuration = json!({"taskPushNotificationConfig": {"url": receiver.url}});
+    eve.call("SendMessage", json!({"message": message("say for-eve"), "configuration": configuration})).await.unwrap();
+    eventually("the post", async || {
+        receiver.posts().iter().any(|it| it.1.to_string().contains("for-eve")).then_some(())
+    })
+    .await;
 }

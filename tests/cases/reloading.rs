@@ -131,3 +131,26 @@ fn check_finds_what_a_start_would_without_serving() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_reload_never_opens_a_server_that_asked_for_credentials() {
+    let place = Place::sqlite();
+    place.write("fondaco.toml", config("auth.issued_keys = true", "s"));
+    let server = Process::serve(place.command("fondaco").arg("serve"));
+    place.write("fondaco.toml", config("", "s"));
+    assert!(server.reload().await.unwrap_err().contains("who may call"));
+    assert_eq!(server.client.try_start(message("x")).await.unwrap_err().status, 401);
+}
+
+#[tokio::test]
+async fn a_hangup_during_the_start_does_not_end_it_and_a_worker_that_keeps_ending_is_started_ever_more_slowly() {
+    let place = Place::sqlite();
+    let script = r#"[ -e starts ] || kill -HUP $PPID; echo "$URL" >> starts; echo '{"type":"ready","version":1}'"#;
+    let skill = format!("worker = ['sh', '-c', {script:?}]\nenv.URL = 'text:file:x'");
+    place.write("fondaco.toml", format!("listen = '127.0.0.1:0'\n[agents.a.skills.s]\n{skill}"));
+    let started = std::time::Instant::now();
+    let server = Process::serve(place.command("fondaco").arg("serve"));
+    eventually("four starts", async || place.read("starts").starts_with(&"file:x\n".repeat(4)).then_some(())).await;
+    assert!(started.elapsed().as_millis() >= 200 + 400 + 800);
+    assert_eq!(server.client.health().await, 200);
+}

@@ -203,3 +203,24 @@ async fn replicas_with_one_key_file_are_one_audience_and_share_nonces() {
         taken_once(&[&one.1, &two.1, &one.1, &two.1]).await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_credentials_too_an_id_opens_nothing_and_a_new_did_brings_no_new_storage() {
+    let settings = |server| {
+        let server = anyone(server).limits(|limits| limits.tenant.storage = Some(fondaco::ByteSize::kb(5)));
+        ["ann", "bob"]
+            .into_iter()
+            .fold(server, |it, name| it.api_key(format!("the-long-key-of-{name}"), fondaco::Principal::new(name)))
+    };
+    let place = Place::sqlite();
+    let send = async |url: String| {
+        let ann = client::Client::new().with_identity(somebody()).with_bearer("the-long-key-of-ann").unwrap();
+        ann.call(&url, client::message("flood 1 9000")).await
+    };
+    let (server, plain) = place.serve(settings).await;
+    let client::Sent::Task(task) = send(server.url()).await.unwrap() else { panic!() };
+    assert_eq!(plain.with_token("the-long-key-of-bob").try_get(&json!(task)).await.unwrap_err().code, -32050);
+    server.shutdown().await;
+    let (server, _) = place.serve(settings).await;
+    assert_eq!(send(server.url()).await.unwrap_err().kind(), Some(ErrorKind::RateLimited));
+}

@@ -18,7 +18,9 @@ impl Key {
     fn new(id: &str, algorithm: Algorithm) -> Self {
         let key = match algorithm {
             Algorithm::HS256 => EncodingKey::from_secret(b"published by mistake, and long enough").unwrap(),
-            Algorithm::ES256 => EncodingKey::from_ec_der(&rcgen::KeyPair::generate().unwrap().serialize_der()),
+            Algorithm::ES256 => EncodingKey::from_ec_der(
+                &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_der(),
+            ),
             // PKCS#8 has a head of 26 bytes before the RSA key itself.
             _ => EncodingKey::from_rsa_der(
                 &rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap().serialize_der()[26..],
@@ -93,7 +95,7 @@ async fn only_a_sound_token_of_the_provider_names_a_caller() {
     let claims = provider.claims();
     for key in [&rsa, &curve, &rsa] {
         let task = client.with_token(&key.sign(&claims)).send(message("who")).await;
-        assert_eq!(text(&task), r#"acme/ann {"aud":"agents"} false"#);
+        assert_eq!(text(&task), format!(r#"{}#acme/ann {{"aud":"agents"}} false"#, provider.url));
     }
     assert_eq!(provider.state.lock().unwrap().1, 1);
 

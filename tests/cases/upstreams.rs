@@ -194,3 +194,16 @@ async fn a_sloppy_card_is_imported_and_an_upstream_may_name_its_own_contexts() {
     assert_eq!(status_text(&second), status_text(&first));
     assert_ne!(status_text(&server.client.send(message("@Say-it- c")).await), status_text(&first));
 }
+
+#[tokio::test]
+async fn a_task_that_went_on_by_itself_is_caught_up_with_and_its_id_stays_hidden() {
+    let (place, (_there, upstream)) = (Place::sqlite(), upstream());
+    let server = front(&place, &upstream.client.url, "");
+    let paused = server.client.send(message("auth Sign in")).await;
+    let theirs = tasks_of(&upstream).await.remove(0);
+    let id = theirs["id"].as_str().unwrap();
+    upstream.client.send(reply_to(&theirs, format!("put {id}-result done; fail {id} broke"))).await;
+    let task = server.client.send(reply_to(&paused, "say I have")).await;
+    assert_eq!((text(&task).as_str(), status_text(&task)), ("done", "task broke"));
+    assert!(!task.to_string().contains(id));
+}

@@ -5,6 +5,7 @@ use std::{ffi::OsString, io::Write, path::Path};
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use fondaco::{Agent, Callers, Limits, Server};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     backends::{
@@ -51,6 +52,8 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
     let config = if command.is_empty() { settings.sources.read_config()? } else { Config::default() };
     let listen = settings.listen(&config);
     let served = if command.is_empty() {
+        // Workers can take long to start, and until the server listens for SIGHUP, one would end it.
+        let _hangups = signal(SignalKind::hangup())?;
         let server = settings.server(&config, &host, &mut hidden).await?;
         let reload = async || {
             let next = settings.sources.read_config()?;

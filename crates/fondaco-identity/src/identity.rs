@@ -57,11 +57,16 @@ impl Identity {
         Self { keys: self.keys.iter().cloned().chain([old]).collect() }
     }
 
-    /// The same keys under another DID, such as a `did:web`, or one that peers have pinned them for.
+    /// The same keys under another DID, such as a `did:web`, or one that peers have pinned them for. The `did:key` of
+    /// an old key makes that one sign again.
     pub fn named(&self, did: &str) -> Result<Self> {
         did::check(did)?;
         if did.starts_with("did:key:") {
-            return if did == self.did() { Ok(self.clone()) } else { Err("a did:key is named by its own key".into()) };
+            let keys: Vec<_> = self.keys().skip_while(|key| &*key.did != did).cloned().collect();
+            let is_own = !keys.is_empty();
+            return is_own
+                .then(|| Self { keys: keys.into() })
+                .ok_or("this did:key is not of a key that is still valid".into());
         }
         Ok(Self { keys: self.keys.iter().map(|key| Key { did: did.into(), ..key.clone() }).collect() })
     }

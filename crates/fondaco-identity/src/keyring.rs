@@ -112,6 +112,7 @@ impl Keyring {
         if let Ok(old) = self.path.metadata() {
             // So that a rotation under sudo does not lock the server out.
             let _ = chown(file.path(), Some(old.uid()), Some(old.gid()));
+            file.as_file().set_permissions(old.permissions())?;
         }
         writeln!(file, "{}", serde_json::to_string_pretty(&self.contents)?)?;
         file.as_file().sync_all()?;

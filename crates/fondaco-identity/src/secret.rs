@@ -1,4 +1,4 @@
-//! Values that may be written as `env:NAME` or `file:PATH`.
+//! Values that may be written as `env:NAME` or `file:PATH`. After `text:`, a value stands for itself.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ pub fn resolve(written: &str, folder: &Path) -> Result<String, String> {
     let value = match (variable_of(written), written.strip_prefix("file:")) {
         (Some(name), _) => std::env::var(name).map_err(|_| format!("the variable {name} is not set to text"))?,
         (_, Some(path)) => std::fs::read_to_string(folder.join(path)).map_err(|error| format!("{path}: {error}"))?,
-        _ => return Ok(written.into()),
+        _ => return Ok(written.strip_prefix("text:").unwrap_or(written).into()),
     };
     Ok(value.trim_start_matches('\u{feff}').trim().into())
 }

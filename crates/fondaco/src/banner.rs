@@ -26,7 +26,10 @@ pub(crate) fn text(listening: &Listening) -> String {
         ""
     };
     let call = match setup.auth.signed {
-        Some(_) => format!("fondaco call {url} --sign KEY_FILE '{}'", text.replace('\'', r"'\''")),
+        Some(_) => {
+            let token = if bearer.is_empty() { "" } else { " --token env:KEY" };
+            format!("fondaco call {url}{token} --sign KEY_FILE '{}'", text.replace('\'', r"'\''"))
+        }
         None => {
             format!("curl {url}/a2a{bearer} -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d '{quoted}'")
         }

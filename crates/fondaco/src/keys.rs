@@ -34,40 +34,35 @@ pub(crate) fn identities(
         file.filter(|_| may_write && keyring.as_ref().is_some_and(|keyring| !lacking(keyring).is_empty()))
     {
         let add = |keyring: &mut Keyring| {
-            lacking(keyring)
-                .iter()
-                .try_for_each(|agent| keyring.create(&agent.id, Source::Software(Algorithm::default())))
+            let agents = lacking(keyring);
+            agents.iter().try_for_each(|agent| keyring.create(&agent.id, Source::Software(Algorithm::default())))?;
+            tracing::info!(
+                agents = agents.len(),
+                "new keys are in {}; keep it, and give it to every replica",
+                file.display()
+            );
+            Ok(())
         };
         keyring = Some(Keyring::edit(file, add)?);
     }
-    let identity = |(place, agent): (usize, &Agent)| {
+    let identity = |agent: &Agent| {
         let identity = match (&agent.identity, keyring.as_ref().filter(|keyring| keyring.has(&agent.id))) {
             (Some(own), _) => own.clone(),
             (None, Some(keyring)) => keyring.identity(&agent.id)?,
             (None, None) => Identity::generate(Algorithm::default()),
         };
-        match agent.did_among(place, public_url)? {
-            Some(did) => identity.named(&did),
+        match agent.did.as_deref() {
+            Some("web") => identity.named(&web_did(public_url.map(Url::as_str), &agent.id)?),
+            Some(did) => identity.named(did),
             None => Ok(identity),
         }
     };
-    agents.iter().enumerate().map(identity).collect()
+    agents.iter().map(identity).collect()
 }
 
-impl Agent {
-    /// The DID that it was given, if any, when it is at this place among a server's agents.
-    fn did_among(&self, place: usize, public_url: Option<&Url>) -> Result<Option<String>> {
-        match self.did.as_deref() {
-            Some("web") => web_did(public_url.map(Url::as_str), &self.id, place == 0).map(Some),
-            other => Ok(other.map(String::from)),
-        }
-    }
-}
-
-/// The `did:web` that an agent has at a public URL. The first is at the root.
-pub fn web_did(public_url: Option<&str>, agent: &str, is_first: bool) -> Result<String> {
+/// The `did:web` that an agent has at a public URL.
+pub fn web_did(public_url: Option<&str>, agent: &str) -> Result<String> {
     let url = public_url.and_then(|url| Url::parse(url).ok()).filter(|url| url.scheme() == "https");
     let url = url.ok_or(r#"did = "web" needs a public_url that starts with https://"#)?;
-    let own = if is_first { String::new() } else { format!("/agents/{agent}") };
-    Ok(did::of_web(url.authority(), &format!("{}{own}", url.path().trim_end_matches('/'))))
+    Ok(did::of_web(url.authority(), &format!("{}/agents/{agent}", url.path().trim_end_matches('/'))))
 }

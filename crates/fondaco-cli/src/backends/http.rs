@@ -15,7 +15,6 @@ use fondaco::{
 };
 use futures_util::stream;
 use serde::Serialize;
-use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
@@ -24,9 +23,7 @@ use tokio::{
 use tokio_util::io::StreamReader;
 use url::Url;
 
-use super::{Schemas, output, worker::Caller};
-
-const DEFAULT_CONCURRENCY: usize = 256;
+use super::{DEFAULT_CONCURRENCY, Schemas, output, worker::Caller};
 
 pub(crate) struct Endpoint {
     pub(crate) url: Url,
@@ -117,7 +114,14 @@ impl Endpoint {
             let mut unread = body.fill_buf().await?;
             let length = unread.len();
             if length == 0 {
-                return pieces.finish();
+                // An event that lacks its end is not passed on, and the output would then lack a piece.
+                let mut end = &b"\n\n"[..];
+                return match decoder.next(&mut end) {
+                    Some(Ok(SseEvent::Message(event))) if event.data != "[DONE]" => {
+                        Err("the endpoint's stream ended inside an event".into())
+                    }
+                    _ => pieces.finish(),
+                };
             }
             pieces.count(length)?;
             while let Some(event) = decoder.next(&mut unread) {
@@ -128,10 +132,12 @@ impl Endpoint {
                     ("error", data) => return Err(format!("the endpoint sent an error: {}", start_of(data)).into()),
                     // Many model servers end so.
                     (_, "[DONE]") => return pieces.finish(),
-                    (_, "") => None,
+                    ("ping", _) | (_, "") => None,
+                    (name, data) if self.select.is_some() && name != "message" && data.parse::<Json>().is_err() => None,
                     (_, data) if self.select.is_some() => self.part_of(data.as_bytes())?,
                     (_, data)
-                        if data.starts_with("{\"")
+                        if data.starts_with('{')
+                            && data != "{}"
                             && let Ok(json) = data.parse::<Json>() =>
                     {
                         Some(Part::data(json))
@@ -161,15 +167,24 @@ impl Endpoint {
         let text = str::from_utf8(bytes)?.trim_start_matches('\u{feff}');
         let mut json: Json = text.parse().map_err(|error| format!("the endpoint's answer is not JSON: {error}"))?;
         if let Some(pointer) = &self.select {
-            let whole: Value = json.parse()?;
-            json = match whole.pointer(pointer).filter(|selected| !selected.is_null()) {
-                Some(selected) => Json::of(selected)?,
-                None if whole["error"].is_null() => return Ok(None),
-                None => return Err(format!("the endpoint sent an error: {}", start_of(text)).into()),
+            let is_error = || at(&json, "/error").is_some_and(|error| error.as_str() != "false");
+            json = match at(&json, pointer) {
+                Some(selected) => selected,
+                None if is_error() => return Err(format!("the endpoint sent an error: {}", start_of(text)).into()),
+                None => return Ok(None),
             };
         }
         Ok(Some(if json.as_str().starts_with('"') { Part::text(json.parse::<String>()?) } else { Part::data(json) }))
     }
+}
+
+/// What a JSON Pointer names, unless that is null. It stays text, so that no number is rounded.
+fn at(whole: &Json, pointer: &str) -> Option<Json> {
+    let step = |json: Json, token: &str| match json.parse::<Vec<Json>>() {
+        Ok(items) => items.into_iter().nth(token.parse().ok()?),
+        Err(_) => json.parse::<Metadata>().ok()?.remove(&token.replace("~1", "/").replace("~0", "~")),
+    };
+    pointer.split('/').skip(1).try_fold(whole.clone(), step).filter(|found| found.as_str() != "null")
 }
 
 /// The output of an answer that is a stream of values.

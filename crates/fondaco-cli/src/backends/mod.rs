@@ -20,3 +20,6 @@ impl Schemas {
         self.output.into_iter().fold(self.input.into_iter().fold(skill, Skill::input_schema), Skill::output_schema)
     }
 }
+
+/// Of a skill whose turns start no process.
+const DEFAULT_CONCURRENCY: usize = 256;

@@ -79,6 +79,11 @@ impl From<MediaType> for String {
 }
 
 impl AgentKeys {
+    /// `None` if it also has whatever skills a worker or another agent turns out to have.
+    pub(super) fn skill_ids(&self) -> Option<Vec<&str>> {
+        (self.worker.is_none() && self.a2a.is_none()).then(|| self.skills.keys().map(String::as_str).collect())
+    }
+
     pub(super) async fn build(&self, id: &str, document: &Document, shared: &mut Shared) -> Result<Agent> {
         let table = ["agents", id];
         if let Some(fault) = Agent::id_fault(id) {

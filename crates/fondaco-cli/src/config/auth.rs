@@ -16,7 +16,7 @@ use super::document::Document;
 pub(super) struct AuthKeys {
     callers: Option<Callers>,
     api_keys: Vec<ApiKeyKeys>,
-    issued_keys: Option<bool>,
+    pub(super) issued_keys: bool,
     jwt: Vec<JwtKeys>,
     did: Option<DidKeys>,
 }
@@ -45,6 +45,7 @@ struct JwtKeys {
     jwks_url: Option<String>,
     tenant: Option<String>,
     tenant_claim: Option<String>,
+    tenant_prefix: Option<String>,
     owner_claim: Option<String>,
     #[serde(default)]
     claims: Vec<String>,
@@ -94,13 +95,9 @@ macro_rules! rights_of {
 }
 
 impl AuthKeys {
-    pub(super) fn takes_issued_keys(&self) -> bool {
-        self.issued_keys.unwrap_or(!self.api_keys.is_empty())
-    }
-
     pub(super) fn apply(&self, mut server: Server, document: &Document) -> Result<Server> {
         server = self.callers.into_iter().fold(server, Server::callers);
-        if self.takes_issued_keys() {
+        if self.issued_keys {
             server = server.issued_keys();
         }
         for (place, keys) in self.api_keys.iter().enumerate() {
@@ -121,6 +118,7 @@ impl AuthKeys {
             (provider.jwks_url, provider.rights) = (keys.jwks_url.clone(), rights_of!(keys));
             (provider.tenant, provider.tenant_claim) = (keys.tenant.clone(), keys.tenant_claim.clone());
             (provider.claims, provider.scopes) = (keys.claims.clone(), keys.scopes.clone());
+            provider.tenant_prefix = keys.tenant_prefix.clone().unwrap_or(provider.tenant_prefix);
             provider.owner_claim = keys.owner_claim.clone().unwrap_or(provider.owner_claim);
             provider.refresh = keys.refresh.unwrap_or(provider.refresh);
             if let Some((key, rule)) = provider.fault() {

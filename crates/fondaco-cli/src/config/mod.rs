@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use fondaco::{
-    Agent, Limits, Retention, Server, StartError,
+    Agent, Limits, Retention, Rights, Server, StartError,
     client::Outbound,
     default_key_file,
     identity::{
@@ -150,7 +150,14 @@ impl Config {
     }
 
     pub(crate) fn takes_issued_keys(&self) -> bool {
-        self.keys.auth.takes_issued_keys()
+        self.keys.auth.issued_keys
+    }
+
+    /// Why the rights do not fit the file's agents, if they do not.
+    pub(crate) fn fault_in(&self, rights: &Rights) -> Option<String> {
+        let named = || Vec::from_iter(rights.skills.iter().flatten().filter_map(|it| it.rsplit('/').next()));
+        let agents = self.keys.agents.iter().map(|(id, it)| (id.as_str(), it.skill_ids().unwrap_or_else(named)));
+        rights.fault_among(&Vec::from_iter(agents))
     }
 
     pub(crate) fn agent_ids(&self) -> Vec<&str> {
@@ -161,7 +168,7 @@ impl Config {
     pub(crate) fn did_of(&self, id: &str) -> Result<Option<String>> {
         let Some(written) = self.keys.agents.get(id).and_then(|agent| agent.did.as_deref()) else { return Ok(None) };
         let did = match written {
-            "web" => web_did(self.keys.public_url.as_deref(), id, self.agent_ids()[0] == id),
+            "web" => web_did(self.keys.public_url.as_deref(), id),
             other => fondaco::identity::did::check(other).map(|()| other.into()),
         };
         did.map(Some).map_err(|fault| self.document.mistake(&["agents", id, "did"], fault))

@@ -50,11 +50,18 @@ async fn open(sources: &Sources) -> Result<ApiKeys> {
 
 pub(super) async fn issue(issue: Issue) -> Result<()> {
     let Issue { owner, tenant, agents, skills, operations, value, trusted_peer, expires, sources } = issue;
-    ensure!(
-        !sources.has_config() || sources.read_config()?.takes_issued_keys(),
-        "the server would not take the key; set auth.issued_keys = true in its file, and reload it"
-    );
-    let mut principal = Principal::new(owner).tenant(tenant).rights(Rights { agents, skills, operations });
+    let rights = Rights { agents, skills, operations };
+    if sources.has_config() {
+        let config = sources.read_config()?;
+        ensure!(
+            config.takes_issued_keys(),
+            "the server would not take the key; set auth.issued_keys = true in its file, and reload it"
+        );
+        if let Some(fault) = config.fault_in(&rights) {
+            bail!(fault);
+        }
+    }
+    let mut principal = Principal::new(owner).tenant(tenant).rights(rights);
     principal.trusted_peer = trusted_peer;
     for written in value {
         let Some((name, text)) = written.split_once('=') else { bail!("a value is written as NAME=TEXT") };
@@ -82,6 +89,7 @@ pub(super) async fn revoke(sources: &Sources, id: &str) -> Result<()> {
     let was_there = keys.revoke(id).await?;
     keys.close().await;
     ensure!(was_there, "no issued key has this id; `fondaco key list` shows them");
+    eprintln!("Streams that it has open, and webhooks that it has set, go on until their tasks end.");
     Ok(say("revoked")?)
 }
 

@@ -11,8 +11,8 @@ use tokio::{runtime::Handle, task::JoinHandle};
 
 use super::http1::Connection;
 
-/// Shorter than servers keep an idle connection, so that none is closed under a request.
-const MOST_IDLE: Duration = Duration::from_secs(4);
+/// Shorter than servers keep an idle connection, so that none is closed under a request. Gunicorn keeps one for 2 s.
+const MOST_IDLE: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
 pub(super) struct Pool(Mutex<Idle>);

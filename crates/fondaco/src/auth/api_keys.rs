@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::{Principal, TokenHash, hash_of, invalid_token};
-use crate::{Limits, StartError, engine::store_failed};
+use crate::{StartError, engine::store_failed};
 
 /// It lets secret scanners know a key, and us know where to look.
 pub(super) const PREFIX: &str = "fondaco_";
@@ -38,15 +38,12 @@ pub struct IssuedKey {
 pub struct ApiKeys(Arc<dyn Store>);
 
 impl ApiKeys {
-    /// Opens a store, named as for [`Server::store`](crate::Server::store). It is created if no server has yet.
+    /// Opens a store, named as for [`Server::store`](crate::Server::store). A server must have made it.
     pub async fn open(store: &str) -> Result<Self, StartError> {
         let location: Location = store.parse().map_err(|fault| StartError::Settings(format!("{fault}")))?;
         let failed = |cause| StartError::Store { location: location.to_string(), cause };
         if location == Location::Memory {
             return Err(StartError::Settings("no other process can reach a store in memory".into()));
-        }
-        if let Err(StoreError::Missing) = location.open(Access::Operator).await {
-            location.open(Access::Server { lease: Limits::default().lease }).await.map_err(failed)?.close().await;
         }
         location.open(Access::Operator).await.map(Self).map_err(failed)
     }

@@ -39,6 +39,9 @@ pub struct Jwt {
     pub tenant: Option<String>,
     /// The claim that names the tenant instead.
     pub tenant_claim: Option<String>,
+    /// What comes before that claim in a tenant's name. By default the issuer and `#`, so that no provider can name
+    /// the tenants of another, or of API keys.
+    pub tenant_prefix: String,
     /// The claim that names the owner. By default `sub`.
     pub owner_claim: String,
     /// Claims that the agent is given as values.
@@ -55,9 +58,21 @@ impl Jwt {
     /// Takes the tokens of `issuer` that are meant for `audience`.
     pub fn new(issuer: impl Into<String>, audience: impl Into<String>) -> Self {
         let (jwks_url, tenant, tenant_claim, claims, scopes, rights) = Default::default();
-        let (issuer, audience, owner_claim, refresh) =
-            (issuer.into(), audience.into(), "sub".into(), Duration::from_mins(5));
-        Self { issuer, audience, jwks_url, tenant, tenant_claim, owner_claim, claims, scopes, rights, refresh }
+        let (issuer, audience): (String, _) = (issuer.into(), audience.into());
+        let (tenant_prefix, owner_claim, refresh) = (format!("{issuer}#"), "sub".into(), Duration::from_mins(5));
+        Self {
+            issuer,
+            audience,
+            jwks_url,
+            tenant,
+            tenant_claim,
+            tenant_prefix,
+            owner_claim,
+            claims,
+            scopes,
+            rights,
+            refresh,
+        }
     }
 
     /// The name of a setting that cannot work or is not safe, and why.
@@ -163,7 +178,7 @@ impl Issuer {
     }
 
     fn principal(&self, claims: &Value) -> Result<Arc<Principal>, Error> {
-        let Jwt { issuer, tenant, tenant_claim, owner_claim, scopes, rights, .. } = &self.settings;
+        let Jwt { issuer, tenant, tenant_claim, tenant_prefix, owner_claim, scopes, rights, .. } = &self.settings;
         let words = ["scope", "scp"]
             .into_iter()
             .flat_map(|name| claims[name].as_array().map_or(std::slice::from_ref(&claims[name]), Vec::as_slice));
@@ -176,7 +191,10 @@ impl Issuer {
             Value::Number(number) => Ok(number.to_string()),
             _ => Err(Denial::forbidden(format!("The token has no {claim}")).0),
         };
-        let tenant = tenant_claim.as_ref().map_or_else(|| Ok(tenant.as_ref().unwrap_or(issuer).clone()), name_in)?;
+        let tenant = match tenant_claim {
+            Some(claim) => format!("{tenant_prefix}{}", name_in(claim)?),
+            None => tenant.as_ref().unwrap_or(issuer).clone(),
+        };
         let mut principal = Principal::new(name_in(owner_claim)?).tenant(tenant).rights(rights.clone());
         principal.values =
             self.settings.claims.iter().filter_map(|it| Some((it.clone(), claims.get(it)?.clone().into()))).collect();

@@ -123,6 +123,17 @@ impl FromStr for Right {
 }
 
 impl Rights {
+    /// Says so if they name an agent or a skill that is not among these ids of agents, each with those of its skills.
+    pub fn fault_among(&self, agents: &[(&str, Vec<&str>)]) -> Option<String> {
+        let is_skill = |named: &str| {
+            let (agent, skill) = named.split_once('/').map_or((None, named), |(agent, skill)| (Some(agent), skill));
+            agents.iter().any(|(id, skills)| agent.is_none_or(|it| it == *id) && skills.contains(&skill))
+        };
+        let agent = self.agents.iter().flatten().find(|id| agents.iter().all(|it| it.0 != *id)).map(|id| ("agent", id));
+        let (kind, id) = agent.or(self.skills.iter().flatten().find(|id| !is_skill(id)).map(|id| ("skill", id)))?;
+        Some(format!("a caller's rights name the {kind} {id:?}, and there is none"))
+    }
+
     pub(crate) fn has_agent(&self, agent: &str) -> bool {
         self.agents.as_ref().is_none_or(|agents| agents.iter().any(|it| it == agent))
     }

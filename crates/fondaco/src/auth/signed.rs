@@ -30,7 +30,7 @@ pub struct SignedRequests {
     pub senders: Senders,
     /// Whether the signature also names the agent's DID, so that it is of no use at another. By default it does.
     pub audience: bool,
-    /// Whether reads must be signed too. By default a task's id opens it.
+    /// Whether reads must be signed too. By default a task's id opens it, unless the server takes credentials.
     pub reads: bool,
     /// The keys of DIDs that cannot be resolved, or are not to be.
     pub pins: HashMap<String, Vec<PublicKey>>,

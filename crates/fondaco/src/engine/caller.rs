@@ -94,6 +94,10 @@ impl<'a> Caller<'a> {
         self.visitor.has_right_to(self.agent, skill)
     }
 
+    pub(super) fn may_read(&self) -> bool {
+        self.visitor.principal().is_none_or(|it| it.rights.has(Right::Read))
+    }
+
     pub(super) fn owns(&self, task: &Identity) -> bool {
         task.scope == self.scope && self.has_right_to(&task.skill)
     }
@@ -205,14 +209,17 @@ impl Engine {
         if !self.nonces.claim(&envelope).await? {
             return refuse(&"The envelope's nonce has been used before");
         }
-        caller.scope = Arc::new(Scope { owner: envelope.sender, ..Scope::clone(&caller.scope) });
+        // An owner without a tenant stands for one, so that a new DID brings it no new storage.
+        let Scope { agent, tenant, owner } = Scope::clone(&caller.scope);
+        let tenant = if tenant.is_empty() { owner } else { tenant };
+        caller.scope = Arc::new(Scope { agent, tenant, owner: envelope.sender });
         if let Call::Send(request) | Call::Stream(request) = call {
             request.message.metadata.retain(|key, _| !key.starts_with(envelope::PREFIX));
         }
         Ok(())
     }
 
-    /// For a read with no signature: the secret id opens a signed task of the caller's own tenant.
+    /// For a read with no signature: the secret id opens a signed task that no credential came with.
     async fn open_by_id(&self, caller: &mut Caller<'_>, id: TaskId) -> Result<(), Error> {
         let scope = self.store.find(id).await.map_err(store_failed)?.map(|record| record.identity.scope);
         let is_open = |it: &Arc<Scope>| {

@@ -32,7 +32,11 @@ impl Engine {
                 {
                     on_cancel(saved);
                 }
-                Ok(fold.into_task())
+                let mut task = fold.into_task();
+                if !caller.may_read() {
+                    (task.history, task.artifacts) = Default::default();
+                }
+                Ok(task)
             }
             Err(End::Superseded) => Err(too_late()),
             Err(_) => Err(store_unavailable()),

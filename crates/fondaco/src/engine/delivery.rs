@@ -24,6 +24,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 512;
 /// So that a host which hangs holds up only its own webhooks.
 const REQUESTS_TO_ONE_HOST: usize = 64;
+/// It takes so many busy tenants to use up the couriers.
+const TENANTS_TO_FILL: usize = 4;
 /// The pause doubles from a second to an hour, so this is about a day.
 const MOST_FAILURES: u32 = 35;
 /// How long a delivery goes on without checking that its webhook is still wanted, when it is busy and when it is idle.
@@ -34,22 +36,28 @@ impl Engine {
     pub(super) async fn keep_delivering(self: Arc<Self>) {
         const AT_A_TIME: usize = 256;
         let (mut couriers, mut carried) = (JoinSet::new(), HashMap::default());
+        // Each courier holds its tenant's token, so that the token counts them.
+        let mut tokens: HashMap<String, Arc<()>> = HashMap::default();
         let (requests, mut is_unsure) = (Arc::new(Requests::new()), false);
         loop {
-            let room = self.setup().limits.running_tasks.saturating_sub(couriers.len()).min(AT_A_TIME);
+            let for_one_tenant = self.setup().limits.running_tasks;
+            let room = (TENANTS_TO_FILL * for_one_tenant).saturating_sub(couriers.len()).min(AT_A_TIME);
             // After a lost answer, this server may hold webhooks that it was never told of.
             let taken = self.store.take_due_webhooks(room, is_unsure).await;
             let was_unsure = std::mem::replace(&mut is_unsure, taken.is_err());
             while let Some(ended) = couriers.try_join_next_with_id() {
                 carried.remove(&ended.map_or_else(|panic| panic.id(), |(id, ())| id));
             }
+            tokens.retain(|_, token| Arc::strong_count(token) > 1);
             let taken = taken.unwrap_or_default();
             let is_all = taken.len() < AT_A_TIME;
             let known: HashSet<i64> = if was_unsure { carried.values().copied().collect() } else { HashSet::default() };
             for (scope, webhook) in taken.into_iter().filter(|(_, webhook)| !known.contains(&webhook.revision)) {
                 let revision = webhook.revision;
                 let courier = Courier { engine: self.clone(), requests: requests.clone(), webhook };
-                carried.insert(couriers.spawn(async move { courier.run(&scope).await }).id(), revision);
+                let token = tokens.entry(if scope.tenant.is_empty() { &scope.owner } else { &scope.tenant }.clone());
+                let token = Some(&*token.or_default()).filter(|it| Arc::strong_count(it) <= for_one_tenant).cloned();
+                carried.insert(couriers.spawn(async move { courier.run(&scope, token).await }).id(), revision);
             }
             if is_all {
                 let _ = timeout(Duration::from_millis(500), self.webhooks_due.notified()).await;
@@ -83,9 +91,10 @@ struct Courier {
 }
 
 impl Courier {
-    /// Goes on until the store has it that this server no longer holds the webhook.
-    async fn run(mut self, scope: &Arc<Scope>) {
-        let mut next = Next::Continue;
+    /// Goes on until the store has it that this server no longer holds the webhook. Without a token, that is at once.
+    async fn run(mut self, scope: &Arc<Scope>, token: Option<Arc<()>>) {
+        let mut next =
+            if token.is_some() { Next::Continue } else { Next::RetryAt(Micros(Micros::now().0 + 5_000_000)) };
         loop {
             match self.engine.store.record_webhook(self.webhook.clone(), next).await {
                 Ok(true) => next = self.carry(scope).await.unwrap_or_else(|cause| self.after_failure(&cause)),

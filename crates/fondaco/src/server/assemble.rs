@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Server, StartError, StartError::Settings};
 use crate::{
-    Rights, Senders,
+    Senders,
     agent::Served,
     api_key_fault,
     auth::{Auth, Verifier, hash_of},
@@ -39,6 +39,9 @@ impl Server {
         }
         let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
         let auth = self.take_auth(&outbound)?;
+        if matches!(purpose, Purpose::Follow(earlier) if earlier.auth.is_chosen() && !auth.is_chosen()) {
+            return Err(Settings("it no longer says who may call, and only a restart can open the server".into()));
+        }
         let guard = self.take_guard(address, !auth.is_chosen())?;
         let tls = self.tls.as_ref().map(|(certificate, key)| tls::acceptor(certificate, key));
         let tls = tls.transpose().map_err(StartError::Tls)?;
@@ -55,14 +58,11 @@ impl Server {
         let (signatures, made) = (Signatures::new(), SystemTime::now());
         let setup =
             Setup { agents, places_by_name, auth, signatures, limits, retention, outbound, guard, tls, location, made };
-        let rights = setup
-            .auth
-            .api_keys
-            .values()
-            .map(|it| &it.rights)
-            .chain(setup.auth.issuers.iter().map(|it| &it.settings.rights));
-        rights.into_iter().try_for_each(|rights| check_names(rights, &setup))?;
-        Ok(setup)
+        let (Auth { api_keys, issuers, .. }, agents) = (&setup.auth, setup.agents.iter());
+        let skills =
+            Vec::from_iter(agents.map(|it| (it.id.as_str(), Vec::from_iter(it.skills.iter().map(|it| &*it.id)))));
+        let mut rights = api_keys.values().map(|it| &it.rights).chain(issuers.iter().map(|it| &it.settings.rights));
+        rights.find_map(|rights| rights.fault_among(&skills)).map(Settings).map_or(Ok(setup), Err)
     }
 
     fn store_name(&self) -> &str {
@@ -88,7 +88,9 @@ impl Server {
                 "a resolver decides for callers without credentials too, so leave `callers` unset".into(),
             ));
         }
-        if let Some(settings) = self.signed_requests.take() {
+        if let Some(mut settings) = self.signed_requests.take() {
+            // Callers who are known must not reach each other's tasks by id.
+            settings.reads |= auth.takes_credentials();
             if auth.callers == Some(crate::Callers::Trusted) {
                 return Err(Settings(
                     "signed requests give each sender its own tasks, so callers cannot be \"trusted\"".into(),
@@ -151,18 +153,4 @@ fn places_by_name(agents: &[Served]) -> Result<HashMap<String, usize>, StartErro
         }
     }
     Ok(places)
-}
-
-/// A name that is misspelled would shut its caller out with no word to the operator.
-fn check_names(rights: &Rights, setup: &Setup) -> Result<(), StartError> {
-    let is_agent = |id: &str| setup.agent(id).is_some_and(|agent| agent.id == id);
-    let is_skill = |named: &str| match named.split_once('/') {
-        Some((agent, skill)) => setup.agent(agent).is_some_and(|agent| agent.skill(skill).is_some()),
-        None => setup.agents.iter().any(|agent| agent.skill(named).is_some()),
-    };
-    let agent = rights.agents.iter().flatten().find(|id| !is_agent(id)).map(|id| ("agent", id));
-    match agent.or(rights.skills.iter().flatten().find(|id| !is_skill(id)).map(|id| ("skill", id))) {
-        Some((kind, id)) => Err(Settings(format!("a caller's rights name the {kind} {id:?}, and there is none"))),
-        None => Ok(()),
-    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fondaco_client::{Error, EventStream, RemoteAgent};
 use fondaco_protocol::{
-    Artifact, ErrorKind, Message, Role, SendMessageRequest, StreamResponse, Task, TaskState, TaskStatus,
+    Artifact, Content, ErrorKind, Message, Role, SendMessageRequest, StreamResponse, Task, TaskState, TaskStatus,
 };
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -14,6 +14,9 @@ use crate::{Reply, Result, Stop, Turn};
 
 /// How long an upstream that has our task may be out of reach, if `max_silence` allows it.
 const LONGEST_OUTAGE: Duration = Duration::from_mins(1);
+
+/// A shorter id is no secret, and could be an ordinary word.
+const SHORTEST_SECRET: usize = 16;
 
 /// A stream, and its first update.
 type Opened = (EventStream, Option<StreamResponse<'static>>);
@@ -82,6 +85,14 @@ impl Relay {
         self.turn.committed().await?;
         let sent = self.sending.insert(open(agent, request, self.upstream.max_silence).boxed()).await;
         self.sending = None;
+        // An agent may go on by itself, as one does that gets its credentials out of band.
+        if matches!(sent, Err(Error::Refused(_)))
+            && self.link.pause.is_some()
+            && let Ok(opened) = self.reattach().await
+            && self.link.pause.as_ref() != Some(&opened.0.task().status)
+        {
+            return Ok(opened);
+        }
         sent.map_err(|error| match (&error, error.kind()) {
             (
                 Error::Refused(refusal),
@@ -120,14 +131,14 @@ impl Relay {
             StreamResponse::ArtifactUpdate(update) => {
                 return self.write(update.artifact.clone().into_owned(), update.append).await;
             }
-            StreamResponse::Message(note) => return self.turn.progress(without_ids(note)).await,
+            StreamResponse::Message(note) => return self.turn.progress(self.without_ids(note)).await,
             StreamResponse::StatusUpdate(_) => self.link.pause = None,
         }
         let TaskStatus { state, message, .. } = &task.status;
         if let Some(note) = message.as_ref().filter(|note| state.is_active() && note.role != Role::User)
             && self.last_note.replace(note.clone()).as_ref() != Some(note)
         {
-            self.turn.progress(without_ids(note)).await?;
+            self.turn.progress(self.without_ids(note)).await?;
         }
         Ok(())
     }
@@ -138,7 +149,8 @@ impl Relay {
         let held = if has_any { self.turn.artifacts().await? } else { Vec::new() };
         let held: foldhash::HashMap<_, _> = held.iter().map(|ours| (ours.artifact_id.as_str(), &ours.parts)).collect();
         for theirs in artifacts {
-            let known = held.get(id_of(theirs)).filter(|ours| theirs.parts.starts_with(ours)).map(|ours| ours.len());
+            let known =
+                held.get(&*self.id_of(theirs)).filter(|ours| theirs.parts.starts_with(ours)).map(|ours| ours.len());
             let mut rest = theirs.clone();
             rest.parts.drain(..known.unwrap_or(0));
             self.write(rest, known.is_some()).await?;
@@ -148,7 +160,7 @@ impl Relay {
 
     /// No chunk is marked as the last, since other servers let an agent go on writing after that one.
     async fn write(&mut self, mut artifact: Artifact, append: bool) -> Result {
-        artifact.artifact_id = id_of(&artifact).into();
+        artifact.artifact_id = self.id_of(&artifact);
         match (artifact.parts.is_empty(), append) {
             (true, _) => Ok(()),
             (false, true) => self.turn.append(artifact).await,
@@ -163,12 +175,33 @@ impl Relay {
             self.link.context.clone_from(context);
             self.turn.checkpoint(&self.link).await?;
         }
-        Ok(Some(Reply(without_ids(reply))))
+        Ok(Some(Reply(self.without_ids(reply))))
+    }
+
+    /// The upstream's id of its task may be all that it takes to open it there.
+    fn hiding_task(&self, text: &str) -> String {
+        if self.link.task.len() < SHORTEST_SECRET { text.into() } else { text.replace(&self.link.task, "task") }
+    }
+
+    fn id_of(&self, artifact: &Artifact) -> String {
+        if artifact.artifact_id.is_empty() { "output".into() } else { self.hiding_task(&artifact.artifact_id) }
+    }
+
+    /// The engine replaces the others.
+    fn without_ids(&self, message: &Message) -> Message {
+        let mut message = message.clone();
+        message.reference_task_ids.clear();
+        for part in &mut message.parts {
+            if let Content::Text(text) = &mut part.content {
+                *text = self.hiding_task(text);
+            }
+        }
+        message
     }
 
     fn end(&mut self, status: TaskStatus) -> Result<Option<Reply>> {
         self.has_ended = true;
-        let (state, words) = (status.state, status.message.as_deref().map(without_ids));
+        let (state, words) = (status.state, status.message.as_deref().map(|words| self.without_ids(words)));
         if state == TaskState::Completed {
             return Ok(words.map(Reply));
         }
@@ -203,17 +236,6 @@ async fn open(agent: RemoteAgent, mut request: SendMessageRequest, limit: Durati
 
 fn is_outage(error: &Error) -> bool {
     error.is_passing() || matches!(error, Error::TimedOut(_))
-}
-
-fn id_of(artifact: &Artifact) -> &str {
-    if artifact.artifact_id.is_empty() { "output" } else { &artifact.artifact_id }
-}
-
-/// The engine replaces the others.
-fn without_ids(message: &Message) -> Message {
-    let mut message = message.clone();
-    message.reference_task_ids.clear();
-    message
 }
 
 impl Drop for Relay {

@@ -30,6 +30,7 @@ struct State {
     /// By random numbers, so that no caller's text that is printed by mistake can pass for a line about a turn.
     turns: HashMap<u64, Held>,
     is_retired: bool,
+    has_had_turns: bool,
 }
 
 /// It stays until the worker has let go of the turn, which so long counts towards its skill's concurrency.
@@ -78,6 +79,10 @@ impl Worker {
         (!state.is_retired).then_some(state.turns.len())
     }
 
+    pub(super) fn has_had_turns(&self) -> bool {
+        self.state.lock().has_had_turns
+    }
+
     /// Starts a turn, unless the worker takes no more.
     pub(super) fn give(self: &Arc<Self>, skill: &str, turn: &Turn) -> Result<Option<Ending>> {
         // JavaScript has integers of 53 bits.
@@ -87,6 +92,7 @@ impl Worker {
         if state.is_retired {
             return Ok(None);
         }
+        state.has_had_turns = true;
         state.turns.insert(id, Held { turn: turn.clone(), standing: Standing::Wanted(tell), requests: None });
         let _ = self.outbox.send((line, None));
         Ok(Some(Ending { worker: self.clone(), id, last_line }))
@@ -139,7 +145,8 @@ impl Worker {
                 }
             }
             Some(_) => {}
-            None => log.text(bytes, || self.log_ids()),
+            // Its words are not logged, since they would stand under the ids of other callers' tasks.
+            None => tracing::warn!("a worker wrote a line about a turn that has ended"),
         }
         false
     }

@@ -12,9 +12,7 @@ use fondaco::{Artifact, Reply, Result, Schema, Skill, Stop, Turn};
 pub(super) use self::lines::Caller;
 use self::lines::{Declared, FromWorker, Kind};
 pub(crate) use self::{pool::Pool, process::Launch};
-use super::{Schemas, process::Log};
-
-const DEFAULT_CONCURRENCY: usize = 256;
+use super::{DEFAULT_CONCURRENCY, Schemas, process::Log};
 
 impl Pool {
     /// Every skill that the worker declares.

@@ -12,7 +12,8 @@ use super::{
     process::{Launch, Running},
 };
 
-/// The pause before a worker is started again. It doubles with each start that fails.
+/// The pause before a worker is started again. It doubles with each start that fails, and each worker that
+/// ends before its first turn.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
 
 /// Skills hold their pool, and turns their skill. So after a reload the old workers end when their last turn has.
@@ -65,10 +66,11 @@ impl Pool {
 
 async fn supervise(launch: Launch, mut running: Running, seats: watch::Sender<Vec<Seat>>, place: usize) {
     let set = |seat| seats.send_modify(|seats| seats[place] = seat);
+    let mut pause = PAUSES.0;
     loop {
         running.retired().await;
         set(Seat::Starting);
-        let mut pause = PAUSES.0;
+        pause = if running.worker.has_had_turns() { PAUSES.0 } else { (pause * 2).min(PAUSES.1) };
         running = loop {
             sleep(pause).await;
             set(Seat::Starting);

@@ -169,7 +169,7 @@ impl Process {
                 // This kills what it leaves behind, so its output ends, and until then is still read.
                 status = self.group.wait(), if exit.is_none() => {
                     self.worker.retire();
-                    exit = Some(status);
+                    (exit, retire) = (Some(status), None);
                 }
                 () = async { retire.as_mut().expect("it is checked").closed().await }, if retire.is_some() => break None,
             }
@@ -178,8 +178,9 @@ impl Process {
         worker.retire();
         drop(retire);
         let cause = self.end(fault.as_deref().unwrap_or("was stopped")).await;
+        let is_unplanned = fault.is_some() || exit.is_some();
         let cause = exit.and_then(Result::ok).map_or(cause, |status| format!("ended with {status}"));
-        if fault.is_some() {
+        if is_unplanned {
             tracing::error!("a worker {cause}");
         }
         worker.fail_all(&cause);
