@@ -115,7 +115,13 @@ impl SignedCard {
         }
         let [whole, known, terse] = readings::of(card);
         let encode = |reading: &Value| URL_SAFE_NO_PAD.encode(canonical(reading));
-        let readings = vec![(encode(&whole), card.clone()), (encode(&known), known.clone()), (encode(&terse), known)];
+        let mut readings =
+            vec![(encode(&whole), card.clone()), (encode(&known), known.clone()), (encode(&terse), known.clone())];
+        // The JavaScript SDK loses the schemes of a card in its own types before it signs, so they are not vouched for.
+        if !terse["securitySchemes"].is_null() {
+            let [terse, known] = [terse, known].map(|reading| readings::without(reading, "securitySchemes"));
+            readings.push((encode(&terse), known));
+        }
         Ok(Self { signatures, readings, wrapped })
     }
 

@@ -77,11 +77,14 @@ const CARD: Shape = Message(&[
 /// A card without its signatures, as each kind of verifier has it: whole; with only the fields that the specification
 /// knows, less its default values; and that less all that is empty, as the official SDKs have it.
 pub(super) fn of(card: &Value) -> [Value; 3] {
-    let mut whole = card.clone();
-    whole.as_object_mut().map(|fields| fields.remove("signatures"));
     let known = known_part(card, CARD);
     let terse = without_empties(&known).unwrap_or(Map::new().into());
-    [whole, known, terse]
+    [without(card.clone(), "signatures"), known, terse]
+}
+
+pub(super) fn without(mut card: Value, field: &str) -> Value {
+    card.as_object_mut().map(|fields| fields.remove(field));
+    card
 }
 
 fn known_part(value: &Value, shape: Shape) -> Value {
