@@ -126,6 +126,8 @@ def test_their_card_verifies_here_until_it_is_changed(sign, algorithm):
     with showing(card) as url:
         code, said, note = fondaco("card", url, "--issuer", f"did:key:z{digits}")
         assert code == 0 and "Verified" in said, note
-        assert ("Credentials: bearer" in said) == (sign is signed_in_python), "schemes that were not signed are left out"
+        assert ("Credentials: bearer" in said) == (sign is signed_in_python), (
+            "schemes that were not signed are left out"
+        )
         card["capabilities"]["extensions"][0]["params"]["😀"] = 2e-7
         assert fondaco("card", url, "--issuer", f"did:key:z{digits}")[0] == 9

@@ -1,6 +1,9 @@
 //! The DID envelope: a signature over one JSON-RPC request, in that request's own metadata.
 
+use std::sync::LazyLock;
+
 use fondaco_protocol::{Micros, Operation};
+use quick_cache::sync::Cache;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
@@ -12,6 +15,9 @@ pub const EXTENSION: &str = "https://tenzro.com/a2a/extensions/did-envelope";
 pub const PREFIX: &str = "tenzro.a2a.envelope.";
 /// How far its timestamp may be from the receiver's clock, either way.
 pub const SKEW_MILLIS: i64 = 60_000;
+
+/// Finding a key's point costs an eighth of checking a signature, and senders come again.
+static RECENT_KEYS: LazyLock<Cache<String, PublicKey>> = LazyLock::new(|| Cache::new(4096));
 
 /// An envelope as it was sent. Nothing in it has been checked but its form.
 #[derive(Clone, Debug)]
@@ -133,7 +139,10 @@ impl Envelope {
         }
         let sender = text("sender")?;
         did::check(sender).map_err(|fault| wrong("sender", &fault))?;
-        let key = PublicKey::from_hex(text("public_key")?).map_err(|fault| wrong("public_key", &fault))?;
+        let key = text("public_key")?;
+        let key = RECENT_KEYS
+            .get_or_insert_with(key, || PublicKey::from_hex(key))
+            .map_err(|fault| wrong("public_key", &fault))?;
         let signature = hex::decode(text("signature")?.trim_start_matches("0x")).ok().filter(|it| it.len() == 64);
         let signature = signature.ok_or_else(|| wrong("signature", &"expected 64 bytes in hex"))?;
         // Fields are joined by colons, so a free nonce could shift the others.

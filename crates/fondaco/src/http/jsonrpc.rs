@@ -55,6 +55,7 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'d
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// What a request asks for.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Asked {
     Call(Dialect, Call, Signature),
     /// It has been answered, since it needs neither the engine nor a known caller.
