@@ -35,10 +35,11 @@ export function serve(given) {
   /** @type {Map<number, Turn>} */
   const turns = new Map();
 
-  forEachLine(pipes.input, (line) => {
+  forEachLine(pipes.input, (text) => {
+    const line = JSON.parse(text);
     if (line.type === "ping") return wire.send({ type: "pong" });
     if (line.type !== "turn") return (turns.get(line.turn) ?? threads).hear(line);
-    if (mayBlock.has(line.skill)) return threads.run(line);
+    if (mayBlock.has(line.skill)) return threads.run({ turn: line.turn, text });
     const turn = new Turn(line, wire);
     turns.set(line.turn, turn);
     turn.run(skills.get(line.skill)).finally(() => turns.delete(line.turn));
@@ -105,7 +106,7 @@ function batched(write) {
 
 /**
  * Node's `readline` also breaks lines at U+2028, which JSON may hold.
- * @param {import("node:stream").Readable} input @param {(line: any) => void} hear
+ * @param {import("node:stream").Readable} input @param {(line: string) => void} hear
  */
 function forEachLine(input, hear) {
   let open = "";
@@ -113,7 +114,7 @@ function forEachLine(input, hear) {
     const lines = chunk.split("\n");
     lines[0] = open + lines[0];
     open = lines.pop() ?? "";
-    for (const line of lines) hear(JSON.parse(line));
+    for (const line of lines) hear(line);
   });
   input.on("end", () => process.exit());
 }

@@ -26,6 +26,8 @@ const MOST_LINED_UP = 32;
 
 /** The places in a thread's shared counters: characters not yet written, and the number of the next turn to begin. */
 const [UNSENT, NEXT] = [0, 1];
+/** What a thread's messages start with, by whether it is then done with its turn. */
+const [FREE, BUSY] = ["+", "-"];
 
 /**
  * @typedef {object} Thread
@@ -77,7 +79,7 @@ export class Threads {
     this.#write = write;
   }
 
-  /** @param {any} line */
+  /** Lines pass between threads as text, which is quicker to copy. @param {{ turn: number, text: string }} line */
   run(line) {
     this.#waiting.push(line);
     this.#assignSoon();
@@ -90,7 +92,7 @@ export class Threads {
     if (thread) this.#takeBack(thread);
     const place = this.#waiting.findIndex((it) => it.turn === line.turn);
     if (place >= 0) this.#fail(this.#waiting.splice(place, 1)[0], "canceled");
-    else thread?.worker.postMessage([line]);
+    else thread?.worker.postMessage({ lines: JSON.stringify(line) });
     if (thread && line.type === "cancel") setTimeout(() => holds(thread) && thread.worker.terminate(), GRACE_MS);
     this.#assignSoon();
   }
@@ -110,7 +112,8 @@ export class Threads {
       worker.terminate();
     }, limit);
     worker.once("message", () => clearTimeout(deadline));
-    worker.on("message", ({ text, isFree }) => {
+    worker.on("message", (message) => {
+      const [isFree, text] = [message[0] === FREE, message.slice(1)];
       if (text) {
         this.#write(text);
         if (Atomics.sub(shared, UNSENT, text.length) > MOST_UNSENT) Atomics.notify(shared, UNSENT);
@@ -170,7 +173,10 @@ export class Threads {
       }
       thread.since = now;
       if (thread.turns.length > 0)
-        thread.worker.postMessage(thread.turns.map((it) => ({ ...it.line, place: it.place })));
+        thread.worker.postMessage({
+          lines: thread.turns.map((it) => it.line.text).join("\n"),
+          place: thread.turns[0].place,
+        });
     }
     const starting = threads.filter((it) => !it.isReady).length;
     const isAnyQuick = threads.some((it) => it.isQuick && !isBlocked(it));
@@ -195,12 +201,13 @@ export function serveOnThread(skills) {
   const [port, shared] = [/** @type {NonNullable<typeof parentPort>} */ (parentPort), workerData.fondacoShared];
   /** @type {{ id: number, turn: Turn } | undefined} */
   let running;
-  /** @param {any[]} lines */
-  const hear = async (lines) => {
-    for (const line of lines) {
+  /** @param {{ lines: string, place?: number }} message `place` is the number of its first turn. */
+  const hear = async ({ lines, place = 0 }) => {
+    for (const [index, text] of lines.split("\n").entries()) {
+      const [line, own] = [JSON.parse(text), (place + index) | 0];
       if (line.type !== "turn") {
         if (running && running.id === line.turn) running.turn.hear(line);
-      } else if (Atomics.compareExchange(shared, NEXT, line.place, line.place + 1) === line.place) {
+      } else if (Atomics.compareExchange(shared, NEXT, own, own + 1) === own) {
         running = { id: line.turn, turn: new Turn(line, wire) };
         await running.turn.run(skills.get(line.skill));
       }
@@ -212,7 +219,7 @@ export function serveOnThread(skills) {
       const text = JSON.stringify(line);
       for (let ahead; (ahead = Atomics.load(shared, UNSENT)) > MOST_UNSENT;) Atomics.wait(shared, UNSENT, ahead);
       Atomics.add(shared, UNSENT, text.length);
-      port.postMessage({ text, isFree: endsTurn });
+      port.postMessage((endsTurn ? FREE : BUSY) + text);
     },
     listen() {
       for (let received; (received = receiveMessageOnPort(port));) hear(received.message);
@@ -221,5 +228,5 @@ export function serveOnThread(skills) {
   capturePrints(wire, (text) => wire.send({ type: "log", text }));
   containErrors(wire);
   port.on("message", hear);
-  port.postMessage({ isFree: true });
+  port.postMessage(FREE);
 }
