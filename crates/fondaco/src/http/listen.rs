@@ -152,7 +152,9 @@ impl Connection {
                 std::future::pending().await
             }
         };
-        let served = async { until_closed!(builder.serve_connection(TokioIo::new(io), service), self.closed) };
+        let served = super::cork::run(io, |io| async {
+            until_closed!(builder.serve_connection(TokioIo::new(io), service), self.closed)
+        });
         tokio::select! { () = served => {}, () = stays_silent => {} }
     }
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod card;
+mod cork;
 mod cors;
 mod dialect;
 mod exchange;
