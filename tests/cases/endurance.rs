@@ -31,6 +31,7 @@ async fn memory_and_descriptors_level_off_over_100_000_tasks() {
 async fn ten_times_the_chunks_write_ten_times_the_bytes_and_log_nothing() {
     let place = Place::sqlite();
     let server = place.spawn(&json!({}));
+    let at_start = server.log();
     let written_for = async |chunks: usize| {
         let before = server.figure("io", "wchar");
         let task = server.client.send(message(format!("count {chunks} 5"))).await;
@@ -39,5 +40,5 @@ async fn ten_times_the_chunks_write_ten_times_the_bytes_and_log_nothing() {
     };
     let (short, long) = (written_for(1_000).await, written_for(10_000).await);
     assert!(long <= 15 * short, "{short} bytes for 1,000 chunks and {long} for 10,000");
-    assert_eq!(server.log(), "");
+    assert_eq!(server.log(), at_start);
 }
