@@ -126,9 +126,12 @@ async fn a_peer_may_answer_while_it_is_still_reading() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, size) = (format!("http://{}", listener.local_addr().unwrap()).parse().unwrap(), 30 << 20);
     tokio::spawn(async move {
-        let (reader, mut writer) = listener.accept().await.unwrap().0.into_split();
+        let (mut reader, mut writer) = listener.accept().await.unwrap().0.into_split();
         writer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
-        tokio::io::copy(&mut reader.take(size as u64), &mut writer).await.unwrap();
+        tokio::io::copy(&mut (&mut reader).take(size as u64), &mut writer).await.unwrap();
+        // Closing with bytes unread would reset the connection.
+        writer.shutdown().await.unwrap();
+        let _ = reader.read_to_end(&mut Vec::new()).await;
     });
     let (outbound, headers) = (Outbound::unguarded(), HeaderMap::new());
     let mut answer = outbound.send(Method::POST, &url, &headers, vec![b'x'; size].into()).await.unwrap();

@@ -92,7 +92,7 @@ fn check_finds_what_a_start_would_without_serving() {
     assert!(!std::fs::exists(&place.store).unwrap());
 
     let skill = |keys: &str| format!("[agents.a.skills.s]\n{keys}");
-    let says = |line: &str| format!("worker = [\"sh\", \"-c\", '''echo '{line}'; cat >/dev/null''']");
+    let says = |line: &str| format!("worker = [\"sh\", \"-c\", '''echo '{line}'; while read _; do :; done''']");
     for (file, start, mention) in [
         (config("tls = { certificate = \"no.pem\", key = \"no.pem\" }", "s"), "2: tls", "no.pem"),
         (config("", "s").replace("127.0.0.1", "0.0.0.0"), "1: auth.callers", "who may call"),
