@@ -150,7 +150,8 @@ async fn a_hangup_during_the_start_does_not_end_it_and_a_worker_that_keeps_endin
     place.write("fondaco.toml", format!("listen = '127.0.0.1:0'\n[agents.a.skills.s]\n{skill}"));
     let started = std::time::Instant::now();
     let server = Process::serve(place.command("fondaco").arg("serve"));
-    eventually("four starts", async || place.read("starts").starts_with(&"file:x\n".repeat(4)).then_some(())).await;
+    eventually("five starts", async || place.read("starts").starts_with(&"file:x\n".repeat(5)).then_some(())).await;
+    // One of them may be for the hangup, if that is seen only once the server runs.
     assert!(started.elapsed().as_millis() >= 200 + 400 + 800);
     assert_eq!(server.client.health().await, 200);
 }
