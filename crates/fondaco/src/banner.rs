@@ -19,7 +19,7 @@ pub(crate) fn text(listening: &Listening) -> String {
     let message =
         json!({"messageId": format!("try-{}", rand::random::<u16>()), "role": "ROLE_USER", "parts": [{"text": text}]});
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}});
-    let quoted = call.to_string().replace('\'', r"'\''");
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let bearer = if setup.auth.takes_credentials() && setup.auth.callers.is_none() {
         r#" -H "Authorization: Bearer $KEY""#
     } else {
@@ -28,10 +28,13 @@ pub(crate) fn text(listening: &Listening) -> String {
     let call = match setup.auth.signed {
         Some(_) => {
             let token = if bearer.is_empty() { "" } else { " --token env:KEY" };
-            format!("fondaco call {url}{token} --sign KEY_FILE '{}'", text.replace('\'', r"'\''"))
+            format!("fondaco call {url}{token} --sign KEY_FILE {}", quoted(text))
         }
         None => {
-            format!("curl {url}/a2a{bearer} -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d '{quoted}'")
+            format!(
+                "curl {url}/a2a{bearer} -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' -d {}",
+                quoted(&call.to_string())
+            )
         }
     };
     format!(

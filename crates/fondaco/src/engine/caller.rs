@@ -210,8 +210,7 @@ impl Engine {
             return refuse(&"The envelope's nonce has been used before");
         }
         // An owner without a tenant stands for one, so that a new DID brings it no new storage.
-        let Scope { agent, tenant, owner } = Scope::clone(&caller.scope);
-        let tenant = if tenant.is_empty() { owner } else { tenant };
+        let (agent, tenant) = (caller.scope.agent.clone(), caller.scope.account().into());
         caller.scope = Arc::new(Scope { agent, tenant, owner: envelope.sender });
         if let Call::Send(request) | Call::Stream(request) = call {
             request.message.metadata.retain(|key, _| !key.starts_with(envelope::PREFIX));

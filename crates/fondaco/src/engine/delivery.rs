@@ -55,7 +55,7 @@ impl Engine {
             for (scope, webhook) in taken.into_iter().filter(|(_, webhook)| !known.contains(&webhook.revision)) {
                 let revision = webhook.revision;
                 let courier = Courier { engine: self.clone(), requests: requests.clone(), webhook };
-                let token = tokens.entry(if scope.tenant.is_empty() { &scope.owner } else { &scope.tenant }.clone());
+                let token = tokens.entry(scope.account().into());
                 let token = Some(&*token.or_default()).filter(|it| Arc::strong_count(it) <= for_one_tenant).cloned();
                 carried.insert(couriers.spawn(async move { courier.run(&scope, token).await }).id(), revision);
             }
