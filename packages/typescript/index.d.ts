@@ -80,6 +80,8 @@ export interface Turn<Saved = any> {
   readonly saved: Saved | undefined;
   /** Who the task belongs to. `owner` is empty for an anonymous caller. */
   readonly caller: { tenant: string; owner: string; values: Record<string, unknown>; trustedPeer: boolean };
+  /** The x402 receipt of the task's payment, if that has been settled. */
+  readonly receipt?: { transaction: string; network: string; payer?: string; amount: string; asset: string; payTo: string };
   /** The key to keep this conversation's memory under. Two callers never share one. */
   readonly conversation: string;
   /** An idempotency key: the same each time that this turn runs. */

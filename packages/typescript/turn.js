@@ -69,6 +69,7 @@ export class Turn {
     this.history = line.history.map(readMessage);
     this.saved = line.saved;
     this.caller = line.caller;
+    this.receipt = line.receipt;
     this.conversation = line.conversation;
     this.key = line.key;
     this.taskId = line.message.taskId;

@@ -44,7 +44,7 @@ async fn servers_that_start_together_migrate_once_and_only_one_purges() {
             write(&**store, &task(&scope("", ""), Micros(1)), After::Nothing, TaskState::Failed, Micros(1)),
         )
         .await;
-        purgers.extend(store.purge(Micros(2), Micros(2)).await.unwrap().first().map(|_| store));
+        purgers.extend(store.purge(Micros(2), Micros(2), Micros(2)).await.unwrap().first().map(|_| store));
     }
     assert_eq!(purgers.len(), 1);
     purgers[0].close().await;
@@ -54,7 +54,7 @@ async fn servers_that_start_together_migrate_once_and_only_one_purges() {
         write(&**others[0], &task(&scope("", ""), Micros(1)), After::Nothing, TaskState::Failed, Micros(1)),
     )
     .await;
-    let purge = async || join_all(others.iter().map(|store| store.purge(Micros(2), Micros(2)))).await;
+    let purge = async || join_all(others.iter().map(|store| store.purge(Micros(2), Micros(2), Micros(2)))).await;
     eventually("another to take over", async || purge().await.into_iter().flatten().flatten().next()).await;
 }
 

@@ -40,7 +40,17 @@ pub(crate) fn write(store: &dyn Store, task: &Arc<Identity>, after: After, state
     let mut events = Segment::default();
     events.push(&Event::Status { at, state, message: None, saved: None });
     let head = Head { state, replied: false, updated: at };
-    Write { task: task.clone(), after, events, head, claim: None, lease: store.lease(), stamp: rand::random() }
+    Write {
+        task: task.clone(),
+        after,
+        events,
+        head,
+        claim: None,
+        is_offer: false,
+        posting: None,
+        lease: store.lease(),
+        stamp: rand::random(),
+    }
 }
 
 pub(crate) async fn commit(store: &dyn Store, write: Write) -> Outcome {
@@ -219,7 +229,7 @@ async fn purging_takes_only_what_has_expired(place: Place) {
         commit(store, write).await;
         expired.extend(expires.then_some(task.id));
     }
-    let mut purged = store.purge(Micros(30_000_000), Micros(70_000_000)).await.unwrap();
+    let mut purged = store.purge(Micros(30_000_000), Micros(70_000_000), Micros(0)).await.unwrap();
     purged.sort();
     expired.sort();
     assert_eq!(purged, expired);

@@ -13,6 +13,7 @@ mod backends;
 mod config;
 mod init;
 mod key;
+mod ledger;
 mod remote;
 mod serve;
 mod store;
@@ -51,9 +52,11 @@ enum Action {
     Task(remote::task::Action),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
-    /// Manage signing keys and API keys
+    /// Manage signing keys, API keys and wallets
     #[command(subcommand)]
     Key(key::Action),
+    /// See earnings and spending, check them against the chain, and refund
+    Ledger(ledger::Arguments),
     /// Work on a store, whether or not a server is running
     #[command(subcommand)]
     Store(store::Action),
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
         Action::Call(arguments) => block_on(remote::call::run(arguments)),
         Action::Task(action) => block_on(remote::task::run(action)),
         Action::Key(action) => block_on(key::run(action)).map(done),
+        Action::Ledger(arguments) => block_on(ledger::run(arguments)).map(done),
         Action::Store(action) => block_on(store::run(action)).map(done),
         Action::Warden => process::keep_watch().map(done),
         Action::Completions { shell } => {

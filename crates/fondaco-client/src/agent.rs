@@ -12,7 +12,7 @@ use fondaco_protocol::{
 };
 use url::Url;
 
-use crate::{Client, Error, EventStream, Provenance, discovery::Found, wire::Endpoint};
+use crate::{Client, Error, EventStream, Provenance, discovery::Found, paying::unmask, wire::Endpoint};
 
 /// A caller's message of one part, with a fresh random id.
 pub fn message(part: impl Into<Part>) -> Message {
@@ -108,7 +108,28 @@ impl RemoteAgent {
 
     /// Sends a message, and unless its configuration says otherwise, waits until the task ends or pauses.
     pub async fn send(&self, request: impl Into<SendMessageRequest>) -> Result<Sent, Error> {
-        match result_of!(self, Call::Send(request.into()), Update)? {
+        let request = request.into();
+        let Some(configuration) = self.client.wallet.as_ref().map(|_| request.configuration.clone()) else {
+            return self.send_unpaid(request).await;
+        };
+        Box::pin(async {
+            let sent = self.send_unpaid(request).await?;
+            let Sent::Task(offered) = &sent else { return Ok(sent) };
+            let Some((paying, signed)) = self.payment_for(offered, &configuration).await? else { return Ok(sent) };
+            let paid = match self.send_unpaid(paying).await {
+                Err(refusal) => Sent::Task(self.moved_on(&offered.id, refusal).await?),
+                Ok(paid) => paid,
+            };
+            if let Sent::Task(task) = &paid {
+                self.note_receipt(signed, task).await;
+            }
+            Ok(paid)
+        })
+        .await
+    }
+
+    pub(crate) async fn send_unpaid(&self, request: SendMessageRequest) -> Result<Sent, Error> {
+        match result_of!(self, Call::Send(request), Update)? {
             StreamResponse::Task(task) => Ok(Sent::Task(identified(task.into_owned())?)),
             StreamResponse::Message(message) => Ok(Sent::Message(message.into_owned())),
             _ => Err(Error::BadAnswer("it is an update, and not a task or a message".into())),
@@ -132,7 +153,9 @@ impl RemoteAgent {
 
     /// Reads a page of tasks. A2A 0.3 has no list.
     pub async fn list(&self, request: ListTasksRequest) -> Result<ListTasksResponse, Error> {
-        result_of!(self, Call::List(request), Tasks)
+        let mut page = result_of!(self, Call::List(request), Tasks)?;
+        page.tasks.iter_mut().for_each(|task| _ = unmask(task));
+        Ok(page)
     }
 
     /// Cancels a task. One that is already canceled is returned as it is.
@@ -224,6 +247,10 @@ impl RemoteAgent {
     /// For how long after it was first made a call can be made again without doing anything twice.
     fn memory_of(&self, call: &Call) -> Duration {
         let (Call::Send(request) | Call::Stream(request)) = call else { return Duration::MAX };
+        // A payment buys one run, whatever the agent remembers of messages.
+        if request.message.task_id.is_some() && request.message.metadata.contains_key(fondaco_pay::keys::PAYLOAD) {
+            return Duration::MAX;
+        }
         let is_random =
             uuid::Uuid::try_parse(&request.message.message_id).is_ok_and(|id| matches!(id.get_version_num(), 4 | 7));
         let promise = self.card().extension(RETRIES_EXTENSION).filter(|_| is_random).and_then(|it| it.params.as_ref());
@@ -237,6 +264,7 @@ pub(crate) fn is_at_rest(task: &Task) -> bool {
 }
 
 /// Every field of a task has a default, so any JSON object would read as one.
-fn identified(task: Task) -> Result<Task, Error> {
+fn identified(mut task: Task) -> Result<Task, Error> {
+    unmask(&mut task);
     if task.id.is_empty() { Err(Error::BadAnswer("it is a task with no id".into())) } else { Ok(task) }
 }

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use url::{Host, Url};
 
-use crate::{Binding, Destination, Dids, Error, Outbound, Sent, discovery::Cards};
+use crate::{Binding, Destination, Dids, Error, Outbound, Sent, Wallet, discovery::Cards};
 
 /// Finds and calls agents. Clones are cheap, and share their connections and cached cards.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub struct Client {
     pub(crate) shared: Arc<Shared>,
     pub(crate) headers: HeaderMap,
     pub(crate) identity: Option<Identity>,
+    pub(crate) wallet: Option<Wallet>,
 }
 
 pub(crate) struct Shared {
@@ -112,7 +113,7 @@ impl ClientBuilder {
             .map(|outbound| Arc::new(outbound.trusting(self.authorities.clone())));
         let dids = Dids::new(guarded.clone(), self.pins.clone());
         let shared = Shared { settings: self, cards: Cards::new(), dids, guarded, unguarded };
-        Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None }
+        Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None, wallet: None }
     }
 }
 
@@ -173,6 +174,12 @@ impl Client {
     #[must_use]
     pub fn with_identity(&self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self.clone() }
+    }
+
+    /// The same client, paying the offers that it gets as far as the wallet allows: at most one for each call.
+    #[must_use]
+    pub fn with_wallet(&self, wallet: Wallet) -> Self {
+        Self { wallet: Some(wallet), ..self.clone() }
     }
 
     /// Discovers the agent at `url`, and sends it a message.

@@ -93,7 +93,7 @@ impl Client {
         let itself = (home.path() != "/").then(|| home.clone());
         let mut telling = None;
         for url in itself.into_iter().chain(beneath) {
-            match self.fetch(home, url, stale).await {
+            match self.fetch_card(home, url, stale).await {
                 Err(Error::Refused(refusal)) if matches!(refusal.status, 404 | 405) => {}
                 Err(error @ (Error::Refused(_) | Error::BadAnswer(_))) => telling = Some(error),
                 other => return other,
@@ -102,7 +102,7 @@ impl Client {
         Err(telling.unwrap_or_else(|| Error::BadAnswer(format!("there is no agent card at or under {home}"))))
     }
 
-    async fn fetch(&self, home: &Url, mut url: Url, stale: Option<&Found>) -> Result<Found, Error> {
+    async fn fetch_card(&self, home: &Url, mut url: Url, stale: Option<&Found>) -> Result<Found, Error> {
         for _ in 0..=MOST_REDIRECTS {
             let route = self.route(home, url.clone())?;
             let known = stale.filter(|stale| stale.url == url);

@@ -27,6 +27,9 @@ pub enum Error {
     /// A card or a key is not who it must be.
     #[error("{0}")]
     Untrusted(String),
+    /// There is a price, and the wallet has signed nothing.
+    #[error("not paid: {0}")]
+    Unpaid(String),
     /// The call was not made: a URL or a header is wrong, or the agent offers no way to make it that is allowed.
     #[error("{0}")]
     Unusable(String),

@@ -2,12 +2,16 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use fondaco_protocol::{Call, ErrorKind, SendMessageRequest, StreamResponse, Task, TaskRequest};
+use fondaco_protocol::{
+    Call, ErrorKind, SendMessageConfiguration, SendMessageRequest, StreamResponse, Task, TaskRequest,
+};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
     Error, RemoteAgent, Sent,
     agent::{is_at_rest, within},
+    paying::{receipt_of, unmask},
+    wallet::Signed,
     wire::{Event, Events},
 };
 
@@ -17,7 +21,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 /// A task's updates. It ends when the task ends or pauses, or with an error: never just because a connection did.
 ///
 /// A cut stream is opened anew. If the agent numbers its events, each still comes once. If not, the whole task comes
-/// again, and replaces all that came before.
+/// again, and replaces all that came before. With a wallet, the stream of a message goes on past an offer by paying it.
 pub struct EventStream {
     agent: RemoteAgent,
     events: Option<Events>,
@@ -32,29 +36,67 @@ pub struct EventStream {
     cuts_in_a_row: u32,
     started: Instant,
     deadline: Instant,
+    /// While an offer may still be paid, the configuration for the message that does so.
+    may_pay: Option<SendMessageConfiguration>,
+    /// The payment, until its receipt has been noted.
+    signed: Option<Box<Signed>>,
 }
 
 impl EventStream {
     fn new(agent: RemoteAgent, is_pause_old: bool) -> Self {
         let started = Instant::now();
         let deadline = started + agent.client.shared.settings.timeout.min(Duration::from_hours(24 * 3650));
-        let (events, ready, task, last_id, is_over, bytes, cuts_in_a_row) = Default::default();
-        Self { agent, events, ready, task, last_id, is_pause_old, is_over, bytes, cuts_in_a_row, started, deadline }
+        let (events, ready, task, last_id, is_over, bytes, cuts_in_a_row, may_pay, signed) = Default::default();
+        Self {
+            agent,
+            events,
+            ready,
+            task,
+            last_id,
+            is_pause_old,
+            is_over,
+            bytes,
+            cuts_in_a_row,
+            started,
+            deadline,
+            may_pay,
+            signed,
+        }
     }
 
-    pub(crate) async fn of_message(agent: RemoteAgent, mut request: SendMessageRequest) -> Result<Self, Error> {
-        let mut stream = Self::new(agent, request.message.task_id.is_some());
-        if !stream.agent.card().streams() {
-            // A new task's id is wanted at once. An answer waits, since a quick result could still show the old pause.
-            request.configuration.return_immediately = !std::mem::take(&mut stream.is_pause_old);
-            stream.ready = Some(match stream.agent.send(request).await? {
-                Sent::Task(task) => StreamResponse::Task(Cow::Owned(task)),
-                Sent::Message(message) => StreamResponse::Message(Cow::Owned(message)),
-            });
-            return Ok(stream);
+    pub(crate) async fn of_message(agent: RemoteAgent, request: SendMessageRequest) -> Result<Self, Error> {
+        let mut stream = Self::new(agent, false);
+        stream.may_pay = stream.agent.client.wallet.as_ref().map(|_| request.configuration.clone());
+        stream.send(request).await.map(|()| stream)
+    }
+
+    async fn send(&mut self, mut request: SendMessageRequest) -> Result<(), Error> {
+        let is_answer = request.message.task_id.is_some();
+        (self.events, self.last_id, self.is_pause_old) = (None, None, is_answer && self.agent.card().streams());
+        if self.agent.card().streams() {
+            return within(self.agent.client.shared.settings.timeout, self.open(&Call::Stream(request))).await;
         }
-        within(stream.agent.client.shared.settings.timeout, stream.open(&Call::Stream(request))).await?;
-        Ok(stream)
+        // A new task's id is wanted at once. An answer waits, since a quick result could still show the old pause.
+        request.configuration.return_immediately = !is_answer;
+        self.ready = Some(match self.agent.send_unpaid(request).await? {
+            Sent::Task(task) => StreamResponse::Task(Cow::Owned(task)),
+            Sent::Message(message) => StreamResponse::Message(Cow::Owned(message)),
+        });
+        Ok(())
+    }
+
+    /// Pays the offer that the turn has ended on, if it has and we may. Says whether the stream goes on.
+    async fn pay(&mut self) -> Result<bool, Error> {
+        let Some(configuration) = self.may_pay.take() else { return Ok(false) };
+        let Some((paying, signed)) = self.agent.payment_for(&self.task, &configuration).await? else {
+            return Ok(false);
+        };
+        (self.signed, self.is_over) = (Some(Box::new(signed)), false);
+        if let Err(refusal) = self.send(paying).await {
+            let task = self.agent.moved_on(&self.task.id, refusal).await?;
+            (self.ready, self.is_pause_old) = (Some(StreamResponse::Task(Cow::Owned(task))), false);
+        }
+        Ok(true)
     }
 
     pub(crate) async fn of_task(agent: RemoteAgent, task_id: &str) -> Result<Self, Error> {
@@ -71,7 +113,7 @@ impl EventStream {
 
     /// The next update, or `None` once the turn has ended.
     pub async fn next(&mut self) -> Result<Option<StreamResponse<'static>>, Error> {
-        if self.is_over {
+        if self.is_over && !Box::pin(self.pay()).await? {
             return Ok(None);
         }
         let timed_out = Error::TimedOut(self.agent.client.shared.settings.timeout);
@@ -79,11 +121,21 @@ impl EventStream {
         if Instant::now() >= self.deadline {
             return Err(timed_out);
         }
-        let update = timeout_at(self.deadline, self.receive()).await.unwrap_or(Err(timed_out))?;
+        let mut update = timeout_at(self.deadline, self.receive()).await.unwrap_or(Err(timed_out))?;
         let held = &self.task.status;
         self.is_pause_old &= matches!(&update, StreamResponse::Task(task)
             if task.status.state.is_paused() && (!held.state.is_paused() || task.status == *held));
         self.task.follow(&update);
+        if unmask(&mut self.task) {
+            match &mut update {
+                StreamResponse::Task(task) => task.to_mut().status.state = self.task.status.state,
+                StreamResponse::StatusUpdate(update) => update.status.state = self.task.status.state,
+                _ => {}
+            }
+        }
+        if let Some(signed) = self.signed.take_if(|_| receipt_of(&self.task).is_some_and(|receipt| receipt.success)) {
+            Box::pin(self.agent.note_receipt(*signed, &self.task)).await;
+        }
         let is_reply = matches!(update, StreamResponse::Message(_)) && self.task.id.is_empty();
         self.is_over = is_reply
             || (is_at_rest(&self.task) && !self.is_pause_old && !matches!(update, StreamResponse::ArtifactUpdate(_)));

@@ -44,6 +44,17 @@ pub enum Event {
         /// When.
         at: Micros,
     },
+    /// The payment gate set the status. If it pauses the task, the caller's next message goes on with the same turn.
+    Payment {
+        /// When.
+        at: Micros,
+        /// The new state.
+        state: TaskState,
+        /// An offer, or how the payment stands. The agent never sees it.
+        message: Box<Message>,
+        /// What the gate keeps about the task. Callers never see it.
+        account: Json,
+    },
 }
 
 /// What a caller asked of one turn.
@@ -75,7 +86,7 @@ impl Event {
     pub fn transition(&self) -> Option<(TaskState, Micros)> {
         match self {
             Self::Received(request) => Some((TaskState::Submitted, request.at)),
-            Self::Status { at, state, .. } => Some((*state, *at)),
+            Self::Status { at, state, .. } | Self::Payment { at, state, .. } => Some((*state, *at)),
             Self::Output { .. } => None,
             Self::Replied { at, .. } => Some((TaskState::Completed, *at)),
             Self::Restarted { at } => Some((TaskState::Submitted, *at)),
@@ -86,7 +97,9 @@ impl Event {
     pub fn items(&self) -> usize {
         match self {
             Self::Received(it) => it.message.items() + it.metadata.len() + it.accepted_output_modes.len(),
-            Self::Status { message: Some(message), .. } | Self::Replied { message, .. } => message.items(),
+            Self::Status { message: Some(message), .. }
+            | Self::Replied { message, .. }
+            | Self::Payment { message, .. } => message.items(),
             Self::Output { artifact: it, .. } => Part::items(&it.parts) + it.metadata.len() + it.extensions.len(),
             Self::Status { .. } | Self::Restarted { .. } => 0,
         }
@@ -105,12 +118,13 @@ impl Event {
                 }));
             }
             Self::Restarted { .. } => return None,
-            Self::Received(request) => Some(&request.message),
-            Self::Status { message, .. } => message.as_deref(),
-            Self::Replied { message, .. } => Some(&**message),
+            // In a status, the buyer's keys would read as the seller's.
+            Self::Received(request) => Some(request.message.without_payment_keys()),
+            Self::Status { message, .. } => message.as_deref().cloned(),
+            Self::Replied { message, .. } | Self::Payment { message, .. } => Some((**message).clone()),
         };
         let (state, at) = self.transition()?;
-        let message = message.map(|message| Box::new(addressed(message.clone(), task_id, context_id)));
+        let message = message.map(|message| Box::new(addressed(message, task_id, context_id)));
         let status = TaskStatus { state, message, timestamp: Some(at.into()) };
         Some(StreamResponse::StatusUpdate(StatusUpdate {
             task_id: task_id.into(),

@@ -1,6 +1,6 @@
 //! From events to a task.
 
-use std::{collections::BTreeMap, mem};
+use std::{borrow::Cow, collections::BTreeMap, mem};
 
 use crate::{Artifact, Event, Json, Message, Task, TaskState, TaskStatus, TurnRequest, event::addressed};
 
@@ -26,6 +26,8 @@ pub struct Lifecycle {
     turn: u32,
     restarts: u32,
     has_checkpoint: bool,
+    awaits_payment: bool,
+    has_delivered: bool,
     artifacts: BTreeMap<String, Slot>,
 }
 
@@ -62,6 +64,16 @@ impl Lifecycle {
         self.has_checkpoint
     }
 
+    /// Whether the task is paused on an offer, and not on a question of the agent's.
+    pub fn awaits_payment(&self) -> bool {
+        self.awaits_payment
+    }
+
+    /// Whether the task has ever had output, be it that a restart took that back.
+    pub fn has_delivered(&self) -> bool {
+        self.has_delivered
+    }
+
     /// Whether the task has any artifact.
     pub fn has_artifacts(&self) -> bool {
         !self.artifacts.is_empty()
@@ -79,21 +91,25 @@ impl Lifecycle {
         let now = self.state;
         let allowed = match event {
             Event::Received(_) => now == Unspecified || now.is_paused(),
-            Event::Status { state: Unspecified | Submitted, .. } => false,
-            Event::Status { state: Canceled | Failed, .. } => now.is_active() || now.is_paused(),
-            Event::Status { .. } => now.is_active(),
+            Event::Status { state, .. } | Event::Payment { state, .. } => match state {
+                Unspecified | Submitted => false,
+                Canceled | Failed => now.is_active() || now.is_paused(),
+                _ => now.is_active(),
+            },
             Event::Output { .. } | Event::Replied { .. } | Event::Restarted { .. } => now == Working,
         };
         if !allowed {
             return Err(IllegalEvent::State(now));
         }
         match event {
+            Event::Received(_) if self.awaits_payment => {}
             Event::Received(_) => (self.turn, self.restarts, self.has_checkpoint) = (self.turn + 1, 0, false),
             Event::Status { state: Working, saved: Some(_), .. } => self.has_checkpoint = true,
             Event::Output { artifact, last, .. } => self.admit_output(artifact, *last)?,
             Event::Restarted { .. } => self.restart(),
-            Event::Status { .. } | Event::Replied { .. } => {}
+            Event::Status { .. } | Event::Replied { .. } | Event::Payment { .. } => {}
         }
+        self.awaits_payment = matches!(event, Event::Payment { state, .. } if state.is_paused());
         if let Some((state, _)) = event.transition() {
             self.state = state;
         }
@@ -115,6 +131,7 @@ impl Lifecycle {
                 self.artifacts.insert(artifact.artifact_id.clone(), slot);
             }
         }
+        self.has_delivered = true;
         Ok(())
     }
 
@@ -133,6 +150,9 @@ pub struct Fold {
     lifecycle: Lifecycle,
     task: Task,
     saved: Option<Json>,
+    account: Option<Json>,
+    /// The places in the history of what the gate and the buyer said to each other.
+    asides: Vec<usize>,
     replied: bool,
     /// Without its message, which is in the history.
     request: Option<Box<TurnRequest>>,
@@ -153,6 +173,8 @@ impl Fold {
             lifecycle: Lifecycle::default(),
             task: Task { id: task_id, context_id, ..Task::default() },
             saved: None,
+            account: None,
+            asides: Vec::new(),
             replied: false,
             request: None,
             undo: Vec::new(),
@@ -161,6 +183,8 @@ impl Fold {
 
     /// Applies the next event, or refuses it and stays as it was. The cost does not depend on the task's size.
     pub fn apply(&mut self, event: Event) -> Result<(), IllegalEvent> {
+        let is_aside = self.lifecycle.awaits_payment || matches!(event, Event::Payment { .. });
+        let said = self.task.history.len();
         self.lifecycle.admit(&event)?;
         if let Some((state, at)) = event.transition() {
             self.task.status = TaskStatus { state, message: None, timestamp: Some(at.into()) };
@@ -173,7 +197,7 @@ impl Fold {
                     &self.task.id,
                     &self.task.context_id,
                 ));
-                self.request = Some(request);
+                self.request = self.request.take().filter(|_| is_aside).or(Some(request));
             }
             Event::Status { message, saved, .. } => {
                 self.saved = saved.or(self.saved.take());
@@ -187,6 +211,13 @@ impl Fold {
             }
             Event::Output { artifact, append, .. } => self.output(artifact, append),
             Event::Restarted { .. } => self.take_back_turn(),
+            Event::Payment { message, account, .. } => {
+                self.account = Some(account);
+                self.say(*message);
+            }
+        }
+        if is_aside {
+            self.asides.extend(said..self.task.history.len());
         }
         Ok(())
     }
@@ -209,6 +240,21 @@ impl Fold {
     /// What the agent last saved.
     pub fn saved(&self) -> Option<&Json> {
         self.saved.as_ref()
+    }
+
+    /// What the payment gate last kept, if the task has a price.
+    pub fn account(&self) -> Option<&Json> {
+        self.account.as_ref()
+    }
+
+    /// The history as the agent knows it: with no offers, none of the messages that answered them, and no payments.
+    pub fn agents_history(&self) -> Cow<'_, [Message]> {
+        if self.account.is_none() && self.task.history.first().is_none_or(|first| !first.has_payment_keys()) {
+            return Cow::Borrowed(&self.task.history);
+        }
+        let spoken =
+            self.task.history.iter().enumerate().filter(|(place, _)| self.asides.binary_search(place).is_err());
+        spoken.map(|(_, message)| message.without_payment_keys()).collect()
     }
 
     /// The request that opened the current turn, but for its message, which is in the history.

@@ -87,6 +87,16 @@ impl Message {
         Part::items(&self.parts) + self.metadata.len() + self.extensions.len() + self.reference_task_ids.len()
     }
 
+    pub(crate) fn has_payment_keys(&self) -> bool {
+        self.metadata.keys().any(|key| key.starts_with("x402."))
+    }
+
+    pub(crate) fn without_payment_keys(&self) -> Self {
+        let mut message = self.clone();
+        message.metadata.retain(|key, _| !key.starts_with("x402."));
+        message
+    }
+
     /// The text of all parts that have some, with a line break between two.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(Part::as_text).collect::<Vec<_>>().join("\n")

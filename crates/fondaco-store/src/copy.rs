@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use crate::{Claim, Record, Result, Segment, Store, StoreError, StoredKey, TaskId, Webhook};
+use crate::{Claim, Posting, Record, Result, Segment, Store, StoreError, StoredKey, TaskId, Webhook};
 
 /// A piece of a store. An export gives all of one kind and then all of the next, in this order.
 #[derive(Debug)]
@@ -17,6 +17,8 @@ pub enum Item {
     Webhook(Webhook),
     /// An API key.
     ApiKey(StoredKey),
+    /// A payment.
+    Posting(Posting),
     /// There is no more. An import that does not get this keeps nothing.
     End,
 }

@@ -40,7 +40,7 @@ pub enum StoreError {
     #[error("{0}")]
     Unsure(String),
     /// A copy would mix with what is there.
-    #[error("the destination already holds tasks")]
+    #[error("the destination already holds tasks or payments")]
     NotEmpty,
 }
 

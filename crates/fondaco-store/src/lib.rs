@@ -4,6 +4,7 @@ mod api_key;
 mod copy;
 mod error;
 mod id;
+mod ledger;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -25,6 +26,7 @@ pub use api_key::StoredKey;
 pub use copy::{Item, copy};
 pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
+pub use ledger::{Lookup, Posting};
 pub use location::{Access, Location};
 #[cfg(feature = "postgres")]
 pub use postgres::Address;
@@ -45,6 +47,9 @@ pub trait Store: Send + Sync {
 
     /// Whether the store was there when it was last tried.
     fn is_reachable(&self) -> bool;
+
+    /// Whether the work that only one server should do is this one's.
+    fn is_chief(&self) -> bool;
 
     /// Whether a write that creates `task` is certain, without I/O, to get its claim, which is then set aside for it.
     /// The write must follow. Otherwise only its outcome tells.
@@ -93,9 +98,14 @@ pub trait Store: Send + Sync {
     /// It takes two calls, some time apart.
     async fn release_strays(&self, running: Vec<TaskId>) -> Result<()>;
 
-    /// Deletes expired claims, and some of the tasks that finished or paused before these times. Returns those tasks.
-    /// Of servers that share a store, only one does this.
-    async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>>;
+    /// Deletes expired claims, and some of the tasks that finished, paused or made an offer before these times.
+    /// Returns those tasks. Of servers that share a store, only one does this.
+    async fn purge(
+        &self,
+        finished_before: Micros,
+        paused_before: Micros,
+        offered_before: Micros,
+    ) -> Result<Vec<TaskId>>;
 
     /// Adds a webhook, unless its task is gone or has `most` others. If it has one of this id, only the settings change.
     async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool>;
@@ -118,6 +128,15 @@ pub trait Store: Send + Sync {
 
     /// The API keys of this revision and later, in their order.
     async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>>;
+
+    /// Applies each posting that it can, in one durable transaction, and says of each whether it did.
+    async fn post(&self, postings: Vec<Posting>) -> Result<Vec<bool>>;
+
+    /// The latest steps of some payments.
+    async fn postings(&self, lookup: Lookup) -> Result<Vec<Posting>>;
+
+    /// The payments that are due, with their steps, the oldest first.
+    async fn due_payments(&self) -> Result<Vec<(String, u32)>>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;

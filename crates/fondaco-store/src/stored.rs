@@ -39,6 +39,12 @@ pub(crate) enum StoredEvent<'a> {
     Restarted {
         at: i64,
     },
+    Payment {
+        at: i64,
+        state: u8,
+        message: StoredMessage<'a>,
+        account: &'a str,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,6 +114,9 @@ impl<'a> From<&'a Event> for StoredEvent<'a> {
             }
             Event::Replied { at, message } => Self::Replied { at: at.0, message: (&**message).into() },
             Event::Restarted { at } => Self::Restarted { at: at.0 },
+            Event::Payment { at, state, message, account } => {
+                Self::Payment { at: at.0, state: *state as u8, message: (&**message).into(), account: account.as_str() }
+            }
         }
     }
 }
@@ -142,6 +151,12 @@ impl StoredEvent<'_> {
             Self::Output { artifact, append, last } => Event::Output { artifact: artifact.restore()?, append, last },
             Self::Replied { at, message } => Event::Replied { at: Micros(at), message: Box::new(message.restore()?) },
             Self::Restarted { at } => Event::Restarted { at: Micros(at) },
+            Self::Payment { at, state, message, account } => Event::Payment {
+                at: Micros(at),
+                state: *TaskState::ALL.get(usize::from(state))?,
+                message: Box::new(message.restore()?),
+                account: account.parse().ok()?,
+            },
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fondaco_protocol::Micros;
 
-use crate::{Head, Identity, Segment, TaskId};
+use crate::{Head, Identity, Posting, Segment, TaskId};
 
 /// Events to add to one task.
 #[derive(Clone, Debug)]
@@ -19,10 +19,20 @@ pub struct Write {
     pub head: Head,
     /// Taken along with the write. If another message has it, nothing is written.
     pub claim: Option<Claim>,
+    /// Whether they leave it waiting for a payment.
+    pub is_offer: bool,
+    /// A step of this task's payment. If it cannot be, the write is in conflict, though it may have taken its claim.
+    pub posting: Option<Box<Posting>>,
     /// What the writer holds.
     pub lease: Lease,
     /// A random number, by which a store knows the write if it is given again.
     pub stamp: i64,
+}
+
+impl Write {
+    pub(crate) fn holder(&self) -> Option<i64> {
+        self.head.holder(self.lease).or(self.is_offer.then_some(-1))
+    }
 }
 
 /// The condition of a [`Write`].

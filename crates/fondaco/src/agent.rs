@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Callers, Extension, Identity, Limits, Retention, Server, Skill, StartError,
     auth::{Auth, TRUSTED_OWNER},
+    pay::{self, Payments, Resource},
     skill::strings,
 };
 
@@ -126,6 +127,10 @@ impl Agent {
         (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
     }
 
+    pub(crate) fn has_free_skill(&self) -> bool {
+        self.skills.iter().any(|skill| skill.pricing.prices.is_empty())
+    }
+
     pub(crate) fn is_id_character(c: char) -> bool {
         c.is_ascii_alphanumeric() || "-_.".contains(c)
     }
@@ -136,6 +141,7 @@ impl Agent {
         limits: &Limits,
         retention: &Retention,
         auth: &Auth,
+        payments: &Payments,
     ) -> Result<Served, StartError> {
         let Self { id, mut card, mut skills, extensions, tenants, .. } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
@@ -155,12 +161,16 @@ impl Agent {
         }
         for skill in &mut skills {
             skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
+            let resource =
+                Resource { url: format!("a2a:{id}/{}", skill.id), description: skill.card.description.clone() };
+            let tariff = skill.pricing.tariff(payments, resource).map(|tariff| skill.tariff = tariff);
             let fault = Self::id_fault(&skill.id)
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
                 .or(skill.places.as_ref().filter(|places| places.count() == 0).map(|_| "concurrency is zero"))
                 .map(String::from)
                 .or(skill.card.input_modes.iter().chain(&skill.card.output_modes).find_map(|it| Skill::mode_fault(it)))
-                .or(skill.traits.fault.as_ref().map(ToString::to_string));
+                .or(skill.traits.fault.as_ref().map(ToString::to_string))
+                .or(tariff.err());
             if let Some(fault) = fault {
                 return Err(refuse(&format_args!("skill {:?}: {fault}", skill.id)));
             }
@@ -193,7 +203,8 @@ pub(crate) fn showing<'a>(mut card: AgentCard, skills: impl Iterator<Item = &'a 
     let shown: Vec<&Skill> = skills.map(|skill| &**skill).collect();
     card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
     let extensions = &mut card.capabilities.extensions;
-    extensions.retain(|extension| extension.uri != SCHEMAS);
+    extensions.retain(|extension| extension.uri != SCHEMAS && !pay::keys::EXTENSIONS.contains(&extension.uri.as_str()));
+    extensions.extend(pay::extensions(&shown));
     extensions.splice(..0, schemas_extension(&shown));
     card
 }

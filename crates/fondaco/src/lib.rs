@@ -18,12 +18,14 @@
 mod agent;
 mod auth;
 mod banner;
+mod batcher;
 mod engine;
 mod extension;
 mod free_form;
 mod handler;
 mod http;
 mod keys;
+pub mod pay;
 mod process;
 mod quota;
 mod schema;

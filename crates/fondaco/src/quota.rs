@@ -22,6 +22,10 @@ pub struct Quota {
     pub memory: Option<ByteSize>,
     /// The size of its tasks in the store, past which it starts no turn.
     pub storage: Option<ByteSize>,
+    /// Tasks that wait for its payment.
+    pub offers: Option<NonZeroU32>,
+    /// Their size together.
+    pub offer_bytes: Option<ByteSize>,
 }
 
 /// So many requests in a period, such as `100/s` or `60/min`. They may all come at once.
@@ -75,6 +79,8 @@ pub(crate) struct Allowance {
     pub(crate) streams: u64,
     pub(crate) memory: u64,
     pub(crate) storage: u64,
+    pub(crate) offers: u64,
+    pub(crate) offer_bytes: u64,
 }
 
 impl Allowance {
@@ -85,6 +91,8 @@ impl Allowance {
             running_tasks: count(quota.running_tasks, self.running_tasks),
             streams: count(quota.streams, self.streams),
             memory: quota.memory.map_or(self.memory, |size| size.0),
+            offers: count(quota.offers, self.offers),
+            offer_bytes: quota.offer_bytes.map_or(self.offer_bytes, |size| size.0),
             storage: quota.storage.map_or(self.storage, |size| size.0),
         }
     }
@@ -99,6 +107,8 @@ impl Limits {
             streams: (self.streams as u64).div_ceil(tasks),
             memory: (self.input_memory.0 / memory).max(2 * self.request_size.0),
             storage: storage.0,
+            offers: (self.running_tasks as u64).div_ceil(tasks),
+            offer_bytes: (self.input_memory.0 / memory).max(2 * self.request_size.0),
         }
     }
 

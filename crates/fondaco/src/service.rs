@@ -9,6 +9,7 @@ use crate::{
     Server, StartError,
     engine::{Engine, Upkeep},
     http::{Front, Listener},
+    pay::{Ledger, Paywall},
     server::Purpose,
     setup::Setup,
 };
@@ -22,16 +23,17 @@ pub struct Service {
 
 impl Service {
     pub(crate) async fn start(setup: Setup) -> Result<Self, StartError> {
+        let tills = setup.open_tills().await?;
         let store = setup.location.open(Access::Server { lease: setup.limits.lease }).await;
         let store = store.map_err(|cause| StartError::Store { location: setup.location.to_string(), cause })?;
-        let engine = Arc::new(Engine::new(store, setup));
+        let engine = Arc::new(Engine::new(store, setup, tills));
         Ok(Self { upkeep: Upkeep::start(engine.clone()).await, front: Arc::new(Front { engine }) })
     }
 
     /// Puts the agents and settings of `server` in place of the present ones, or changes nothing and says why.
     ///
-    /// Turns that are queued or running go on with the functions that they began with. The store, the lease and
-    /// whether there is TLS cannot change.
+    /// Turns that are queued or running go on with the functions that they began with. The store, the lease,
+    /// payments and whether there is TLS cannot change.
     pub fn reload(&self, server: Server) -> Result<(), StartError> {
         self.reload_at(server, None)
     }
@@ -44,6 +46,16 @@ impl Service {
     /// The routes, to nest or merge. Serve them with `ConnectInfo<SocketAddr>`, so that callers' addresses are known.
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
         self.front.router()
+    }
+
+    /// A layer that charges one of these prices for each request to a route. It shares the skills' gate and ledger.
+    pub fn paywall(&self, prices: impl IntoIterator<Item = impl Into<String>>) -> Result<Paywall, StartError> {
+        Paywall::new(self.front.engine.clone(), crate::skill::strings(prices))
+    }
+
+    /// The ledger in the server's store.
+    pub fn ledger(&self) -> Ledger {
+        self.front.engine.gate.ledger.clone()
     }
 
     /// Takes no new work, waits for running turns up to the grace period, ends every stream, and closes the store.

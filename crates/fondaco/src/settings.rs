@@ -110,6 +110,9 @@ pub struct Retention {
     /// A task that waits for its caller, from when it asked. 7 days.
     #[serde(with = "humantime_serde")]
     pub paused: Duration,
+    /// A task that waits for a payment, from its last offer. An hour.
+    #[serde(with = "humantime_serde")]
+    pub offers: Duration,
     /// A message id, so that a retry starts no second run. Zero turns that off. 15 minutes.
     #[serde(with = "humantime_serde")]
     pub message_ids: Duration,
@@ -120,6 +123,7 @@ impl Default for Retention {
         Self {
             finished: Duration::from_hours(30 * 24),
             paused: Duration::from_hours(7 * 24),
+            offers: Duration::from_hours(1),
             message_ids: Duration::from_mins(15),
         }
     }
@@ -128,7 +132,7 @@ impl Default for Retention {
 impl Retention {
     /// A retry cannot be given a task that is gone.
     pub(crate) fn retry_window(&self) -> Duration {
-        self.message_ids.min(self.finished).min(self.paused)
+        self.message_ids.min(self.finished).min(self.paused).min(self.offers)
     }
 }
 

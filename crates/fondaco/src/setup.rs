@@ -8,10 +8,11 @@ use fondaco_store::{Identity, Location};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Limits, Retention, Skill,
+    Limits, Retention, Skill, StartError,
     agent::Served,
     auth::Auth,
     http::{Guard, Signatures},
+    pay::{Payments, Tills},
 };
 
 pub(crate) struct Setup {
@@ -20,6 +21,7 @@ pub(crate) struct Setup {
     /// By id and by DID.
     pub(crate) places_by_name: HashMap<String, usize>,
     pub(crate) auth: Auth,
+    pub(crate) payments: Payments,
     pub(crate) signatures: Signatures,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,
@@ -41,10 +43,17 @@ impl Setup {
         self.agent(&task.scope.agent)?.skill(&task.skill).cloned()
     }
 
+    /// Its rails, checked against their chains and facilitators as far as those answer.
+    pub(crate) async fn open_tills(&self) -> Result<Tills, StartError> {
+        let tills = Tills::new(&self.payments);
+        tills.check(self.location != Location::Memory).await.map(|()| tills).map_err(StartError::Payments)
+    }
+
     /// The setting in which `next` differs and which only a restart can change, if there is one.
     pub(crate) fn obstacle_to(&self, next: &Self) -> Option<&'static str> {
         [
             ("store", self.location == next.location),
+            ("payments", self.payments == next.payments),
             ("limits.lease", self.limits.lease == next.limits.lease),
             ("whether tls is on", self.tls.is_some() == next.tls.is_some()),
         ]

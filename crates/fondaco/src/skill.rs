@@ -9,6 +9,7 @@ use crate::{
     Handler, Schema, Turn,
     engine::Places,
     handler::{Running, Traits},
+    pay::{Pricing, Tariff},
 };
 
 /// An async function, with what the card says about it and the limits that it runs under.
@@ -24,6 +25,9 @@ pub struct Skill {
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
     pub(crate) extended_only: bool,
+    pub(crate) pricing: Pricing,
+    /// Its pricing, once the server has checked that.
+    pub(crate) tariff: Option<Tariff>,
     /// For work that goes on elsewhere: gets the saved state of a task that is canceled while no turn of it runs here.
     pub(crate) on_cancel: Option<OnCancel>,
 }
@@ -52,8 +56,15 @@ impl Skill {
             max_history: 100,
             safe_to_repeat: false,
             extended_only: false,
+            pricing: Pricing::default(),
+            tariff: None,
             on_cancel: None,
         }
+    }
+
+    /// A skill that does nothing, for one whose price is all: a toll, a tip or a purchase that the receipt proves.
+    pub fn without_work(id: impl Into<String>) -> Self {
+        Self::new(id, async |_: Turn| ())
     }
 
     /// What a message names in `metadata.skill`.
@@ -142,6 +153,24 @@ impl Skill {
     /// Shows the skill only in the extended card. Anonymous callers can neither see nor call it.
     pub fn extended_only(mut self) -> Self {
         self.extended_only = true;
+        self
+    }
+
+    /// Charges this for each task, such as `$0.05` or `0.002 WETH`. Call it again to add a price in other assets.
+    pub fn price(mut self, price: impl Into<String>) -> Self {
+        self.pricing.prices.push(price.into());
+        self
+    }
+
+    /// Does the first turn's work before settling, and charges only if that does not fail. Its output waits for the money.
+    pub fn settle_after(mut self) -> Self {
+        self.pricing.settles_after = true;
+        self
+    }
+
+    /// How many turns one payment covers. By default 10.
+    pub fn max_turns(mut self, turns: u32) -> Self {
+        self.pricing.max_turns = turns;
         self
     }
 

@@ -39,7 +39,7 @@ pub(crate) struct Inner {
 impl Turn {
     /// The turn that the last message of `fold` opens.
     pub(crate) fn new(engine: Arc<Engine>, run: Arc<Run>, skill: Arc<Skill>, fold: &Fold) -> Self {
-        let history = &fold.task().history;
+        let history = fold.agents_history();
         let hidden = (history.len() - 1).saturating_sub(skill.max_history);
         Self(Arc::new(Inner {
             engine,
@@ -134,6 +134,11 @@ impl Turn {
         self.0.request.from_trusted_peer
     }
 
+    /// The receipt of the task's payment, once that is settled.
+    pub fn receipt(&self) -> Option<fondaco_pay::Receipt> {
+        self.0.run.receipt()
+    }
+
     /// The metadata of the request, beside that of its message.
     pub fn request_metadata(&self) -> &Metadata {
         &self.0.request.metadata
@@ -222,9 +227,14 @@ impl Turn {
 
     /// The task's artifacts, once all that was written is committed.
     pub async fn artifacts(&self) -> Result<Vec<Artifact>> {
+        let (Inner { engine, run, .. }, withheld) = (&*self.0, self.0.run.withheld());
         self.committed().await?;
-        let task = &self.0.run.task;
-        Ok(self.0.engine.replay_latest(&task.scope, task.id).await?.fold.into_task().artifacts)
+        let Some((logged, events)) = withheld else {
+            return Ok(engine.replay_latest(&run.task.scope, run.task.id).await?.fold.into_task().artifacts);
+        };
+        let mut fold = engine.replay_through(&run.task, logged).await?.fold;
+        events.into_iter().try_for_each(|event| fold.apply(event))?;
+        Ok(fold.into_task().artifacts)
     }
 
     /// Waits until the task and all that it has written are durable.
@@ -259,7 +269,11 @@ impl Turn {
     }
 
     async fn emit(&self, event: Event) -> Result {
-        if self.record([event])? { self.committed().await } else { Ok(()) }
+        if self.record([event])? {
+            self.0.run.has_room().await.map_err(|_| Stop::over())?;
+            self.committed().await?;
+        }
+        Ok(())
     }
 
     /// Adds the agent's events to the log, and says whether so much is uncommitted that it should wait.

@@ -106,6 +106,11 @@ class Turn:
         return Caller(caller["tenant"], caller["owner"], caller["values"], caller["trustedPeer"])
 
     @property
+    def receipt(self) -> dict[str, Any] | None:
+        """The x402 receipt of the task's payment, if that has been settled."""
+        return self._line.get("receipt")
+
+    @property
     def task_id(self) -> str:
         """It opens the task to whoever has it, so keep it out of logs."""
         return str(self._line["message"]["taskId"])

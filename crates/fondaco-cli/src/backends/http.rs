@@ -46,6 +46,8 @@ struct Posted<'a> {
     metadata: Metadata,
     conversation: String,
     caller: Caller<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<fondaco::pay::Receipt>,
 }
 
 impl Endpoint {
@@ -95,6 +97,7 @@ impl Endpoint {
                 metadata: without_credentials(&message.metadata),
                 conversation: turn.conversation_key(),
                 caller: Caller::of(turn),
+                receipt: turn.receipt(),
             })?,
         };
         let mut headers = HeaderMap::new();

@@ -1,15 +1,21 @@
 //! The `[agents]` tables.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fondaco::{Agent, Schema, Skill};
+use fondaco::{Agent, Schema, Skill, pay::Price};
 use serde::Deserialize;
 
 use super::{
     backends::{Backend, Shared, with_backend_keys},
     document::Document,
+    prices::Prices,
 };
 use crate::backends::Schemas;
 
@@ -27,6 +33,7 @@ with_backend_keys! {
         tenants: Option<Vec<String>>,
         input_modes: Option<Vec<MediaType>>,
         output_modes: Option<Vec<MediaType>>,
+        price: Option<Prices>,
         skills: BTreeMap<String, SkillKeys>,
     }
 }
@@ -57,7 +64,18 @@ with_backend_keys! {
         max_history: Option<usize>,
         safe_to_repeat: bool,
         extended_only: bool,
+        price: Option<Prices>,
+        settle: Option<Settle>,
+        max_turns: Option<NonZeroU32>,
+        work: Option<bool>,
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Settle {
+    First,
+    After,
 }
 
 #[derive(Clone, Deserialize)]
@@ -104,7 +122,39 @@ impl AgentKeys {
         if skills.is_empty() {
             return Err(document.mistake(&table, "there is no skill; add [agents.NAME.skills.NAME] with a command"));
         }
-        Ok(skills.into_iter().fold(agent, Agent::skill))
+        for skill in skills {
+            let prices = self.prices_of(id, skill.id(), document, shared)?;
+            agent = agent.skill(prices.iter().fold(skill, |skill, price| skill.price(price.to_string())));
+        }
+        Ok(agent)
+    }
+
+    /// The skill's own, or else the agent's.
+    fn prices_of(&self, id: &str, skill: &str, document: &Document, shared: &Shared) -> Result<&[Price]> {
+        let keys = self.skills.get(skill);
+        let (prices, table) = match keys.and_then(|keys| keys.price.as_ref()) {
+            Some(own) => (Some(own), &["agents", id, "skills", skill][..]),
+            None => (self.price.as_ref(), &["agents", id][..]),
+        };
+        if let Some(fault) = prices.and_then(|prices| prices.fault(&shared.payments)) {
+            return Err(document.mistake(&[table, &["price"]].concat(), fault));
+        }
+        // Most agents do what a message says, whichever skill it names.
+        if prices.is_none() && self.a2a.is_some() && self.skills.values().any(|other| other.price.is_some()) {
+            let fault = format!(
+                "the skill {skill} has no price, and callers could get any of the agent's work through it; \
+                 give it or the agent a price, or price = \"free\""
+            );
+            return Err(document.mistake(table, fault));
+        }
+        let prices = prices.map_or(&[][..], |prices| &prices.0);
+        let set = keys.map(|it| {
+            [("settle", it.settle.is_some()), ("max_turns", it.max_turns.is_some()), ("work", it.work.is_some())]
+        });
+        match set.into_iter().flatten().find(|(_, is_set)| *is_set && prices.is_empty()) {
+            Some((key, _)) => Err(document.mistake(&["agents", id, "skills", skill, key], "it goes with a `price`")),
+            None => Ok(prices),
+        }
     }
 }
 
@@ -137,7 +187,12 @@ impl SkillKeys {
             input: schema("input_schema", &self.input_schema)?,
             output: schema("output_schema", &self.output_schema)?,
         };
-        let Some(skill) = backend.skill(id, &schemas, shared).await?.or(imported) else {
+        let skill = match (backend.skill(id, &schemas, shared).await?.or(imported), self.work) {
+            (Some(_), Some(false)) => return Err(backend.mistake("work", "the skill has a backend")),
+            (None, Some(false)) => Some(Skill::without_work(id)),
+            (skill, _) => skill,
+        };
+        let Some(skill) = skill else {
             let known =
                 if others.is_empty() { String::new() } else { format!("; the agent has: {}", others.join(", ")) };
             return Err(document.mistake(&table, format!("it needs a `command`, `worker`, `http` or `a2a`{known}")));
@@ -146,6 +201,10 @@ impl SkillKeys {
         set!(skill from self: name, description, tags, examples, input_modes, output_modes, timeout, max_input, max_history);
         if let Some(turns) = self.concurrency {
             skill = skill.concurrency(turns.get());
+        }
+        skill = self.max_turns.into_iter().fold(skill, |skill, turns| skill.max_turns(turns.get()));
+        if self.settle == Some(Settle::After) {
+            skill = skill.settle_after();
         }
         if self.extended_only {
             skill = skill.extended_only();

@@ -77,6 +77,7 @@ pub(super) struct Backend<'a> {
 
 /// What the backends of one reading of the file share.
 pub(super) struct Shared {
+    pub(super) payments: fondaco::pay::Payments,
     pub(super) host: Host,
     /// Variables that hold the server's own secrets.
     pub(super) hidden: Vec<String>,

@@ -4,6 +4,9 @@ mod agents;
 mod auth;
 mod backends;
 mod document;
+mod payments;
+mod prices;
+mod wallet;
 
 use std::{
     collections::BTreeMap,
@@ -21,13 +24,15 @@ use fondaco::{
         Keyring,
         secret::{resolve, variable_of},
     },
+    pay::{Network, evm::Key},
     web_did,
 };
 use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use self::{agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document};
+pub(crate) use self::wallet::{open_spending, read_wallet};
+use self::{agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, payments::PaymentKeys};
 use crate::backends::process::Host;
 
 const DEFAULT_FILE: &str = "fondaco.toml";
@@ -63,6 +68,7 @@ struct Keys {
     allowed_hosts: Vec<String>,
     trusted_proxies: Vec<String>,
     auth: AuthKeys,
+    payments: Option<PaymentKeys>,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,
@@ -149,6 +155,21 @@ impl Config {
         self.keys.keys.as_ref().map(|path| folder.join(path)).or_else(|| default_key_file(store, folder))
     }
 
+    /// Each network that has an `rpc`, with that and its confirmations.
+    pub(crate) fn nodes(&self) -> Result<Vec<(Network, url::Url, u64)>> {
+        let mut nodes = Vec::new();
+        for table in self.keys.payments.iter().flat_map(|keys| keys.tables(&self.document)) {
+            let network = table.network()?;
+            nodes.extend(table.node()?.map(|(url, confirmations)| (network, url, confirmations)));
+        }
+        Ok(nodes)
+    }
+
+    pub(crate) fn refund_key(&self, network: &Network) -> Result<Option<Key>> {
+        let mut tables = self.keys.payments.iter().flat_map(|keys| keys.tables(&self.document));
+        tables.find(|table| table.network().is_ok_and(|it| it == *network)).map_or(Ok(None), |table| table.refund_key())
+    }
+
     pub(crate) fn takes_issued_keys(&self) -> bool {
         self.keys.auth.issued_keys
     }
@@ -180,6 +201,7 @@ impl Config {
             StartError::Store { .. } if self.keys.store.is_some() && !store_flag => &["store"],
             StartError::Listen { .. } if self.keys.listen.is_some() && !listen_flag => &["listen"],
             StartError::CallersUnset(_) if !self.keys.agents.is_empty() => &["auth", "callers"],
+            StartError::Payments(_) => &["payments"],
             StartError::Tls(_) => &["tls"],
             StartError::Keys(_) if self.keys.keys.is_some() => &["keys"],
             // The key file is beside the store.
@@ -238,7 +260,9 @@ impl Config {
         }
         let (host, hidden, output_limit) = (host.clone(), hidden.to_vec(), keys.limits.task_size);
         let outbound = Arc::new(Outbound::unguarded());
-        let mut shared = Shared { host, hidden, output_limit, destinations, outbound, pools: Vec::new() };
+        let payments = keys.payments.as_ref().map(|keys| keys.build(document)).transpose()?.unwrap_or_default();
+        server = server.payments(payments.clone());
+        let mut shared = Shared { payments, host, hidden, output_limit, destinations, outbound, pools: Vec::new() };
         for (id, agent) in document.in_file_order(&["agents"], &keys.agents) {
             let did = self.did_of(id)?;
             server = server.agent(did.into_iter().fold(agent.build(id, document, &mut shared).await?, Agent::did));

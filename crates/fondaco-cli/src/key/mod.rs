@@ -2,6 +2,7 @@
 
 mod api;
 mod signing;
+mod wallet;
 
 use anyhow::Result;
 
@@ -15,6 +16,8 @@ pub(crate) enum Action {
     Show(signing::Show),
     /// Replace a signing key. A running server takes the new one up on SIGHUP
     Rotate(signing::Rotation),
+    /// Show the address of a wallet file, which is made with a new key if it is missing
+    Wallet { file: std::path::PathBuf },
     /// Issue an API key, which works at once
     Issue(api::Issue),
     /// List the issued API keys
@@ -39,6 +42,7 @@ pub(crate) async fn run(action: Action) -> Result<()> {
         Action::Create(new) => signing::create(&new),
         Action::Show(show) => signing::show(&show),
         Action::Rotate(rotation) => signing::rotate(&rotation),
+        Action::Wallet { file } => wallet::show_or_create(&file),
         Action::Issue(issue) => api::issue(issue).await,
         Action::List { sources, json } => api::list(&sources, json).await,
         Action::Revoke { id, sources } => api::revoke(&sources, &id).await,

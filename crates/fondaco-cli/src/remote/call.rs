@@ -5,16 +5,16 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fondaco::{
     Content, Json, Message, Part, Task, TaskState,
-    client::{self, EventStream, RemoteAgent},
+    client::{self, EventStream, RemoteAgent, http::Method, offer_of},
     protocol::StreamResponse,
 };
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Exit, Target, files, screen::Screen};
+use super::{Exit, Target, files, paying, screen::Screen};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -40,12 +40,27 @@ pub(crate) struct Arguments {
     /// Save the files that come back in this folder
     #[arg(long, value_name = "FOLDER")]
     save: Option<PathBuf>,
+    /// Pay, if there is a price, with the key and within the budget in this file
+    #[arg(long, value_name = "FILE")]
+    wallet: Option<PathBuf>,
+    /// Make a plain HTTP request to the URL, with the text, the --data or the --file as its body
+    #[arg(long, value_name = "METHOD", conflicts_with_all = ["skill", "task", "context", "save", "json", "issuer", "sign", "binding"])]
+    http: Option<Method>,
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<Exit> {
-    let agent = arguments.target.discover().await?;
+    let mut client = arguments.target.client()?;
+    if let Some(path) = &arguments.wallet {
+        client = client.with_wallet(paying::wallet(path, !arguments.target.json).await?);
+    }
+    if let Some(method) = arguments.http.clone() {
+        return paying::fetch(&client, method, &arguments.target.url, body(&arguments)?, arguments.wallet.is_some())
+            .await;
+    }
+    let agent = arguments.target.discover_with(&client).await?;
     let message = first_message(&arguments)?;
     let mut screen = Screen::new(arguments.target.json, arguments.save);
+    screen.has_wallet = arguments.wallet.is_some();
     if let Some(task) = &arguments.task {
         screen.pass_over(&agent.get(task).await?);
     }
@@ -58,6 +73,17 @@ pub(crate) async fn run(arguments: Arguments) -> Result<Exit> {
     screen.note("Canceling the task. Press Ctrl-C again to leave it running.")?;
     tokio::select! { canceled = agent.cancel(&id) => drop(canceled?), _ = interrupt.recv() => {} }
     Ok(Exit::Interrupted)
+}
+
+/// The bytes and the media type of a plain request's body.
+fn body(arguments: &Arguments) -> Result<Option<(Vec<u8>, String)>> {
+    if arguments.text.is_none() && arguments.data.is_none() && arguments.file.is_empty() {
+        return Ok(None);
+    }
+    let [part] = &first_message(arguments)?.parts[..] else {
+        bail!("a plain request has one body: a text, --data or a --file")
+    };
+    Ok(Some((part.content.as_bytes().into(), part.essential_media_type().into())))
 }
 
 fn first_message(arguments: &Arguments) -> Result<Message> {
@@ -97,7 +123,7 @@ async fn converse(
         let mut stream = agent.stream(message).await?;
         let exit = follow(&mut stream, screen, task_id).await?;
         let task = stream.task();
-        if !task.status.state.is_paused() {
+        if !task.status.state.is_paused() || offer_of(task).is_some() {
             return Ok(exit);
         }
         let Some(answer) = (if may_prompt && io::stdin().is_terminal() { prompt().await? } else { None }) else {
@@ -134,6 +160,10 @@ pub(super) async fn follow(
 pub(super) fn conclude(task: &Task, screen: &mut Screen) -> Result<Exit> {
     let (state, message) = (task.status.state, task.status.message.as_deref());
     let words = message.map(Message::text).unwrap_or_default();
+    if let Some(offer) = offer_of(task) {
+        screen.note(&paying::unpaid(&offer, screen.has_wallet))?;
+        return Ok(Exit::Unpaid);
+    }
     match (state, message) {
         // Some agents give their whole answer as the last status.
         (TaskState::Completed, Some(message)) if !screen.has_output => screen.message(message)?,
@@ -145,6 +175,9 @@ pub(super) fn conclude(task: &Task, screen: &mut Screen) -> Result<Exit> {
         }
         _ => screen.note(format!("The task is {}. {words}", state.short_name()).trim_end())?,
     }
+    if let Some(note) = paying::paid_for(task).filter(|_| !state.is_paused()) {
+        screen.note(&note)?;
+    }
     screen.finish()?;
     screen.has_output = false;
     if screen.is_stale && state == TaskState::Completed {
@@ -155,7 +188,7 @@ pub(super) fn conclude(task: &Task, screen: &mut Screen) -> Result<Exit> {
 }
 
 /// `None` at the end of input.
-async fn prompt() -> Result<Option<String>> {
+pub(super) async fn prompt() -> Result<Option<String>> {
     eprint!("> ");
     let (answer, answered) = tokio::sync::oneshot::channel();
     // A thread of its own, which unlike the runtime's does not keep the program from ending on Ctrl-C.

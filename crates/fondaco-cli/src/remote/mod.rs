@@ -3,6 +3,7 @@
 pub(crate) mod call;
 pub(crate) mod card;
 mod files;
+mod paying;
 mod screen;
 mod shown;
 pub(crate) mod task;
@@ -35,6 +36,7 @@ pub(crate) enum Exit {
     Canceled = 7,
     Replaced = 8,
     Untrusted = 9,
+    Unpaid = 10,
     Interrupted = 130,
 }
 
@@ -57,6 +59,7 @@ impl Exit {
             },
             Some(client::Error::Unusable(_)) | None => Self::Error,
             Some(client::Error::Untrusted(_)) => Self::Untrusted,
+            Some(client::Error::Unpaid(_)) => Self::Unpaid,
             Some(_) => Self::Unreachable,
         }
     }
@@ -113,6 +116,17 @@ pub(crate) struct Target {
 
 impl Target {
     async fn discover(&self) -> Result<RemoteAgent> {
+        self.discover_with(&self.client()?).await
+    }
+
+    async fn discover_with(&self, client: &Client) -> Result<RemoteAgent> {
+        Ok(match &self.issuer {
+            Some(issuer) => client.discover_signed_by(&self.url, issuer).await,
+            None => client.discover(&self.url).await,
+        }?)
+    }
+
+    fn client(&self) -> Result<Client> {
         let mut builder = Client::builder().timeout(self.timeout).silence(self.timeout.min(Duration::from_mins(1)));
         builder =
             self.allow.iter().cloned().fold(builder, |builder, allowed| builder.allow_private_destination(allowed));
@@ -139,10 +153,7 @@ impl Target {
         if let Some(token) = &self.token {
             client = client.with_bearer(&secret(token)?)?;
         }
-        Ok(match issuer {
-            Some(issuer) => client.discover_signed_by(&self.url, issuer).await,
-            None => client.discover(&self.url).await,
-        }?)
+        Ok(client)
     }
 
     fn identity(&self, path: &Path) -> Result<Identity> {

@@ -44,6 +44,7 @@ pub(super) struct Screen {
     pub(super) has_output: bool,
     /// Whether a pipe has been given output that the agent then replaced.
     pub(super) is_stale: bool,
+    pub(super) has_wallet: bool,
     is_terminal: bool,
     is_mid_line: bool,
     has_progress: bool,
@@ -52,8 +53,8 @@ pub(super) struct Screen {
 impl Screen {
     pub(super) fn new(json: bool, folder: Option<PathBuf>) -> Self {
         let (folder, is_terminal) = (folder.map(Folder::new), io::stdout().is_terminal());
-        let (shown, has_output, is_stale, is_mid_line, has_progress) = Default::default();
-        Self { json, folder, shown, has_output, is_stale, is_terminal, is_mid_line, has_progress }
+        let (shown, has_output, is_stale, has_wallet, is_mid_line, has_progress) = Default::default();
+        Self { json, folder, shown, has_output, is_stale, has_wallet, is_terminal, is_mid_line, has_progress }
     }
 
     pub(super) fn update(&mut self, update: &StreamResponse) -> Result<()> {
@@ -90,6 +91,10 @@ impl Screen {
 
     /// Shows what is new in an artifact that has come whole, as it does after a lost connection.
     fn whole(&mut self, artifact: &Artifact) -> Result<()> {
+        // It is no output, and the status tells of it.
+        if artifact.metadata.contains_key(fondaco::pay::keys::FULFILLMENT_ERROR) {
+            return Ok(());
+        }
         let (key, parts) = (&artifact.artifact_id, &artifact.parts);
         let mut shown = self.shown.remove(key).unwrap_or_default();
         if let Some(rest) = shown.rest_of_file(parts) {

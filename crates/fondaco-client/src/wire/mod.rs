@@ -64,6 +64,8 @@ pub(crate) struct Endpoint {
     version: Version,
     /// If the agent takes signed requests, the DID that they must name, if any.
     audience: Option<Option<String>>,
+    /// The URI under which it takes x402 payments, if it does.
+    x402: Option<&'static str>,
 }
 
 impl Endpoint {
@@ -72,6 +74,7 @@ impl Endpoint {
         let (interfaces, mut obstacle) = (found.card.interfaces(), None);
         let audience =
             found.card.extension(envelope::EXTENSION).filter(|_| client.identity.is_some()).map(|_| found.audience());
+        let x402 = fondaco_pay::keys::EXTENSIONS.into_iter().find(|uri| found.card.extension(uri).is_some());
         for &version in &client.shared.settings.versions {
             for interface in interfaces.iter().filter(|it| Version::parse(&it.protocol_version) == Some(version)) {
                 let mut usable = client.shared.settings.bindings.iter().copied();
@@ -88,7 +91,9 @@ impl Endpoint {
                 let url = found.url.join(bare.as_deref().unwrap_or(&interface.url));
                 let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
                 match url.and_then(|url| client.route(home, if is_grpc { url } else { client.meant_by(home, url) })) {
-                    Ok(route) => return Ok(Self { interface: interface.clone(), route, binding, version, audience }),
+                    Ok(route) => {
+                        return Ok(Self { interface: interface.clone(), route, binding, version, audience, x402 });
+                    }
                     Err(error) => obstacle = obstacle.or(Some(error)),
                 }
             }
@@ -142,6 +147,10 @@ impl Endpoint {
         Ok(Events::One(Some(Box::new(Event::new(None, body.len(), response)))))
     }
 
+    pub(crate) fn url(&self) -> &Url {
+        &self.route.url
+    }
+
     fn json_wire(&self) -> Option<JsonWire> {
         let is_json = matches!(self.binding, Binding::JsonRpc | Binding::Rest);
         is_json.then_some(JsonWire { is_rest: self.binding == Binding::Rest, version: self.version })
@@ -157,6 +166,12 @@ impl Endpoint {
 
     fn headers(&self, client: &Client, last_id: Option<&str>) -> HeaderMap {
         let mut headers = client.headers_for(&self.route);
+        if let Some(uri) = self.x402 {
+            let others = headers.get("a2a-extensions").and_then(|named| named.to_str().ok());
+            let all = others.map_or(uri.into(), |others| format!("{others}, {uri}"));
+            headers
+                .extend(all.try_into().ok().map(|all: HeaderValue| (HeaderName::from_static("a2a-extensions"), all)));
+        }
         if self.version == Version::Legacy
             && let Some(extensions) = headers.get("a2a-extensions").cloned()
         {

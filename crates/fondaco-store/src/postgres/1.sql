@@ -32,6 +32,7 @@ CREATE TABLE fondaco.tasks (
     autovacuum_vacuum_scale_factor = 0.01
 );
 CREATE INDEX tasks_open ON fondaco.tasks (stage, updated) WHERE stage < 5;
+CREATE INDEX tasks_unpaid ON fondaco.tasks (updated) WHERE holder = -1;
 CREATE INDEX tasks_by_context ON fondaco.tasks (context, owner, tenant, agent, updated, id) WHERE joined;
 CREATE INDEX tasks_by_owner ON fondaco.tasks (owner, tenant, agent, stage, updated, id) WHERE owner <> '';
 
@@ -84,6 +85,37 @@ CREATE TABLE fondaco.api_keys (
     revision   int8  NOT NULL UNIQUE,
     grant_json text
 );
+
+CREATE TABLE fondaco.ledger (
+    payment  text COLLATE "C" PRIMARY KEY,
+    step     int8             NOT NULL,
+    due      bool             NOT NULL,
+    created  int8             NOT NULL,
+    number   int8,
+    alias    text COLLATE "C",
+    transfer text COLLATE "C",
+    task     uuid,
+    body     text             NOT NULL
+);
+CREATE INDEX ledger_by_time ON fondaco.ledger (created, payment);
+CREATE INDEX ledger_due ON fondaco.ledger (created) WHERE due;
+CREATE UNIQUE INDEX ledger_by_number ON fondaco.ledger (number) WHERE number IS NOT NULL;
+CREATE UNIQUE INDEX ledger_by_alias ON fondaco.ledger (alias) WHERE alias IS NOT NULL;
+CREATE UNIQUE INDEX ledger_by_transfer ON fondaco.ledger (transfer) WHERE transfer IS NOT NULL;
+
+-- A function, so that a posting that does not apply leaves the rest of its statement alone.
+CREATE FUNCTION fondaco.post(it fondaco.ledger) RETURNS bool LANGUAGE plpgsql AS $$
+BEGIN
+    IF it.step = 1 THEN
+        INSERT INTO fondaco.ledger SELECT it.* ON CONFLICT DO NOTHING;
+    ELSE
+        -- Only one server credits transfers. Should two ever race, the index fails the statement, which is given again.
+        UPDATE fondaco.ledger SET step = it.step, due = it.due, transfer = it.transfer, body = it.body
+        WHERE payment = it.payment AND step = it.step - 1
+            AND NOT EXISTS (SELECT FROM fondaco.ledger WHERE transfer = it.transfer AND payment <> it.payment);
+    END IF;
+    RETURN FOUND;
+END $$;
 
 -- A trigger, because it sees webhooks that were committed after the statement that fires it began.
 CREATE FUNCTION fondaco.follow_task() RETURNS trigger LANGUAGE plpgsql AS $$

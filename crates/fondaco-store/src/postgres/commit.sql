@@ -1,5 +1,5 @@
 -- A whole batch in one statement, so that a server that freezes is never in the middle of a transaction, holding locks.
--- Tasks, claims and tallies are locked in that order, and each in the order of its key, so servers cannot deadlock.
+-- Tasks, claims, payments and tallies are locked in that order, each in the order of its key, so servers cannot deadlock.
 WITH judged AS MATERIALIZED (
     SELECT w.*, old.stage AS old_stage, coalesce(old.seq, 0) + w.count AS new_seq,
         coalesce(old.opening_count = old.seq, true) AND coalesce(old.opening_bytes, 0) + length(w.events) <= $19 AS fits,
@@ -13,10 +13,11 @@ WITH judged AS MATERIALIZED (
     FROM (
         SELECT * FROM unnest(
             $1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bool[], $8::int8[], $9::int8[],
-            $10::bool[], $11::bytea[], $12::int2[], $13::int8[], $14::int8[], $15::int8[], $16::int8[], $17::int8[]
+            $10::bool[], $11::bytea[], $12::int2[], $13::int8[], $14::int8[], $15::int8[], $16::int8[], $17::int8[],
+            $20::int8[]
         ) WITH ORDINALITY AS given (
             id, agent, tenant, owner, skill, context, joined, after, count,
-            has_story, events, stage, updated, lease, stamp, fingerprint, expires, position
+            has_story, events, stage, updated, lease, stamp, fingerprint, expires, holder, position
         ) ORDER BY id
     ) w
     LEFT JOIN LATERAL (
@@ -35,20 +36,28 @@ claimed AS (
         expires = CASE WHEN held.expires > $18 THEN held.expires ELSE excluded.expires END
     RETURNING fingerprint, expires, task
 ),
-due AS MATERIALIZED (
+cleared AS MATERIALIZED (
     SELECT * FROM judged
     WHERE verdict = 'due' AND (fingerprint IS NULL OR (fingerprint, expires, id) IN (SELECT * FROM claimed))
 ),
+posted AS MATERIALIZED (
+    SELECT task, fondaco.post(it) AS is_applied FROM (
+        SELECT it, it.task FROM json_populate_recordset(NULL::fondaco.ledger, $21::text::json) it
+        WHERE it.task IN (SELECT id FROM cleared) ORDER BY it.payment OFFSET 0
+    ) in_order
+),
+due AS MATERIALIZED (
+    SELECT * FROM cleared WHERE id NOT IN (SELECT task FROM posted WHERE NOT is_applied)
+),
 created AS (
     INSERT INTO fondaco.tasks
-    SELECT id, updated, new_seq, CASE WHEN fits THEN count ELSE 0 END, stamp, CASE WHEN stage < 3 THEN lease END,
+    SELECT id, updated, new_seq, CASE WHEN fits THEN count ELSE 0 END, stamp, holder,
         stage, joined, agent, tenant, owner, skill, context, CASE WHEN fits THEN events ELSE '' END
     FROM due WHERE old_stage IS NULL
 ),
 extended AS (
     UPDATE fondaco.tasks SET
-        seq = due.new_seq, stage = due.stage, updated = due.updated, stamp = due.stamp,
-        holder = CASE WHEN due.stage < 3 THEN due.lease END,
+        seq = due.new_seq, stage = due.stage, updated = due.updated, stamp = due.stamp, holder = due.holder,
         opening_count = CASE WHEN due.fits THEN due.new_seq ELSE tasks.opening_count END,
         opening = CASE WHEN due.fits THEN tasks.opening || due.events ELSE tasks.opening END
     -- The second condition adds nothing, but keeps a plan that was made for an empty table from scanning a full one.
@@ -66,8 +75,8 @@ tallied AS (
     ON CONFLICT (tenant, owner, agent, stage, slot) DO UPDATE
     SET tasks = tally.tasks + excluded.tasks, bytes = tally.bytes + excluded.bytes
 )
-SELECT verdict,
-    CASE WHEN verdict = 'due' AND position NOT IN (SELECT position FROM due)
+SELECT CASE WHEN id IN (SELECT task FROM posted WHERE NOT is_applied) THEN 'conflict' ELSE verdict END,
+    CASE WHEN verdict = 'due' AND position NOT IN (SELECT position FROM cleared)
         THEN (SELECT task FROM claimed WHERE fingerprint = judged.fingerprint)
     END
 FROM judged ORDER BY position

@@ -5,6 +5,7 @@ mod api_keys;
 mod format;
 mod hints;
 mod lease;
+mod ledger;
 mod pool;
 mod reads;
 mod tls;
@@ -26,8 +27,8 @@ use uuid::Uuid;
 pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
-    Access, After, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span,
-    Store, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, After, Claim, Held, Item, Lease, Lookup, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
+    Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -73,6 +74,10 @@ impl Store for Postgres {
 
     fn is_reachable(&self) -> bool {
         self.tenure.is_reachable()
+    }
+
+    fn is_chief(&self) -> bool {
+        self.tenure.is_oldest() && self.is_reachable()
     }
 
     fn reserve(&self, _claim: Option<Claim>, _task: TaskId) -> bool {
@@ -127,9 +132,9 @@ impl Store for Postgres {
         self.tenure.release_strays(&self.readers, &running).await
     }
 
-    async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
+    async fn purge(&self, finished: Micros, paused: Micros, offered: Micros) -> Result<Vec<TaskId>> {
         match self.tenure.is_oldest() {
-            true => writes::purge(&self.readers, self.lease(), finished_before, paused_before).await,
+            true => writes::purge(&self.readers, self.lease(), [finished, paused, offered]).await,
             false => Ok(Vec::new()),
         }
     }
@@ -160,6 +165,18 @@ impl Store for Postgres {
 
     async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>> {
         api_keys::since(&self.readers, revision).await
+    }
+
+    async fn post(&self, postings: Vec<Posting>) -> Result<Vec<bool>> {
+        ledger::post_all(&self.readers, &postings).await
+    }
+
+    async fn postings(&self, lookup: Lookup) -> Result<Vec<Posting>> {
+        ledger::read(&self.readers, &lookup).await
+    }
+
+    async fn due_payments(&self) -> Result<Vec<(String, u32)>> {
+        ledger::due(&self.readers).await
     }
 
     async fn summary(&self) -> Result<Summary> {

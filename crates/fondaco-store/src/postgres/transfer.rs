@@ -13,13 +13,13 @@ use tokio_postgres::{
 };
 
 use super::{
-    api_keys,
+    api_keys, ledger,
     reads::{number, record},
     webhooks::webhook,
 };
 use crate::{
-    Claim, Item, Lease, Record, Result, Segment, StoreError, TaskId, Webhook, api_key::API_KEY_COLUMNS,
-    record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS,
+    Claim, Item, Lease, Lookup, Record, Result, Segment, StoreError, TaskId, Webhook, api_key::API_KEY_COLUMNS,
+    ledger::POSTING_COLUMNS, record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS,
 };
 
 pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Result<()> {
@@ -47,14 +47,15 @@ pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Resul
         Item::ApiKey(api_keys::key(row))
     })
     .await?;
+    send(format!("SELECT {POSTING_COLUMNS} FROM fondaco.ledger"), |row| Item::Posting(ledger::posting(row))).await?;
     Ok(items.send(Item::End).await?)
 }
 
 pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Receiver<Item>) -> Result<()> {
     let transaction = connection.transaction().await?;
     transaction.batch_execute("SET LOCAL lock_timeout = 0; LOCK fondaco.tasks IN EXCLUSIVE MODE").await?;
-    let sql =
-        "SELECT EXISTS (SELECT FROM fondaco.leases WHERE id <> $1 AND expires > now()), EXISTS (TABLE fondaco.tasks)";
+    let sql = "SELECT EXISTS (SELECT FROM fondaco.leases WHERE id <> $1 AND expires > now()),
+            EXISTS (TABLE fondaco.tasks) OR EXISTS (TABLE fondaco.ledger)";
     let row = transaction.query_one(sql, &[&ours.0]).await?;
     match (row.get(0), row.get(1)) {
         (true, _) => return Err(StoreError::InUse),
@@ -117,6 +118,15 @@ pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Recei
     while let Some(Item::ApiKey(key)) = &next {
         transaction.execute(api_keys::PUT, &[&&key.hash[..], &key.grant]).await?;
         next = items.recv().await;
+    }
+
+    let mut postings = Vec::new();
+    while let Some(Item::Posting(posting)) = next.take_if(|item| matches!(item, Item::Posting(_))) {
+        postings.push(posting);
+        next = items.recv().await;
+        if postings.len() == Lookup::PAGE || !matches!(next, Some(Item::Posting(_))) {
+            transaction.execute(ledger::INSERT, &[&ledger::to_rows(std::mem::take(&mut postings).iter())]).await?;
+        }
     }
 
     let Some(Item::End) = next else { return Err(StoreError::Closed) };

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use fondaco_protocol::Micros;
 
 use super::{
-    ids_of,
+    ids_of, ledger,
     pool::{PATIENT, PROMPT, Pool},
 };
 use crate::{After, Claim, Lease, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
@@ -49,6 +49,8 @@ pub(super) async fn commit(pool: &Pool, writes: &[Write]) -> Result<Vec<Outcome>
                 &column(writes, |write| write.claim.map(|claim| claim.expires.0)),
                 &Micros::now().0,
                 &(OPENING_BYTES as i32),
+                &column(writes, Write::holder),
+                &ledger::to_rows(writes.iter().filter_map(|write| write.posting.as_deref())),
             ],
         )
         .await?;
@@ -75,7 +77,7 @@ pub(super) async fn claim_once(pool: &Pool, claims: &[Claim]) -> Result<Vec<bool
     Ok(fingerprints.iter().map(|fingerprint| taken.remove(fingerprint)).collect())
 }
 
-pub(super) async fn purge(pool: &Pool, lease: Lease, finished: Micros, paused: Micros) -> Result<Vec<TaskId>> {
+pub(super) async fn purge(pool: &Pool, lease: Lease, [finished, paused, offered]: [Micros; 3]) -> Result<Vec<TaskId>> {
     const EXPIRE: &str = "
         DELETE FROM fondaco.claims WHERE fingerprint = ANY (ARRAY(
             SELECT fingerprint FROM fondaco.claims WHERE expires <= $1 ORDER BY expires LIMIT $2 FOR UPDATE SKIP LOCKED
@@ -85,7 +87,11 @@ pub(super) async fn purge(pool: &Pool, lease: Lease, finished: Micros, paused: M
     while pool.query(PATIENT, EXPIRE, &[&now, &PURGE_ROWS, &lease.0]).await?.len() as i64 == PURGE_ROWS {}
     let last_id = ids_of(finished.0 / 1000).1;
     let rows = pool
-        .query(PATIENT, include_str!("purge.sql"), &[&paused.0, &last_id, &finished.0, &PURGE_ROWS, &lease.0])
+        .query(
+            PATIENT,
+            include_str!("purge.sql"),
+            &[&paused.0, &last_id, &finished.0, &PURGE_ROWS, &lease.0, &offered.0],
+        )
         .await?;
     Ok(rows.iter().map(|row| TaskId(row.get(0))).collect())
 }

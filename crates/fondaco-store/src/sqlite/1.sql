@@ -13,11 +13,13 @@ CREATE TABLE tasks (
     stage         INTEGER NOT NULL,
     updated       INTEGER NOT NULL,
     seq           INTEGER NOT NULL,
+    -- The lease of the server that runs it, or -1 while it waits for a payment.
     holder        INTEGER,
     opening_count INTEGER NOT NULL,
     opening       BLOB    NOT NULL
 );
 CREATE INDEX tasks_open ON tasks (stage, updated) WHERE stage < 5;
+CREATE INDEX tasks_unpaid ON tasks (updated) WHERE holder = -1;
 CREATE INDEX tasks_by_context ON tasks (context, owner, tenant, agent, updated, id, stage) WHERE joined = 1;
 
 -- The tasks of known owners, but for young ones, which have at least the key in `young`. See owners.rs.
@@ -85,3 +87,20 @@ CREATE TABLE api_keys (
     revision   INTEGER NOT NULL UNIQUE,
     grant_json TEXT
 );
+
+CREATE TABLE ledger (
+    payment  TEXT    PRIMARY KEY,
+    step     INTEGER NOT NULL,
+    due      INTEGER NOT NULL,
+    created  INTEGER NOT NULL,
+    number   INTEGER,
+    alias    TEXT,
+    transfer TEXT,
+    task     BLOB,
+    body     TEXT    NOT NULL
+);
+CREATE INDEX ledger_by_time ON ledger (created, payment);
+CREATE INDEX ledger_due ON ledger (created) WHERE due;
+CREATE UNIQUE INDEX ledger_by_number ON ledger (number) WHERE number IS NOT NULL;
+CREATE UNIQUE INDEX ledger_by_alias ON ledger (alias) WHERE alias IS NOT NULL;
+CREATE UNIQUE INDEX ledger_by_transfer ON ledger (transfer) WHERE transfer IS NOT NULL;

@@ -4,6 +4,7 @@ mod api_keys;
 mod checkpoint;
 mod claims;
 mod format;
+mod ledger;
 mod owners;
 mod reads;
 mod threads;
@@ -31,8 +32,8 @@ use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{claims::Claims, owners::Owners, threads::Threads};
 use crate::{
-    Access, Claim, Held, Item, Lease, News, Next, Outcome, Page, Query, Record, Result, Scope, Segment, Span, Store,
-    StoreError, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, Claim, Held, Item, Lease, Lookup, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
+    Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -65,7 +66,7 @@ fn connect(path: &Path) -> Result<Connection> {
 
 /// Left to itself, SQLite plans a query again whenever a bound value might suit a partial index.
 fn keep_plans(connection: &Connection) -> Result<()> {
-    connection.set_prepared_statement_cache_capacity(48);
+    connection.set_prepared_statement_cache_capacity(64);
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(())
 }
@@ -166,6 +167,10 @@ impl Store for Sqlite {
         true
     }
 
+    fn is_chief(&self) -> bool {
+        true
+    }
+
     fn reserve(&self, claim: Option<Claim>, task: TaskId) -> bool {
         claim.is_none_or(|claim| self.claims.reserve(claim, task))
     }
@@ -232,10 +237,10 @@ impl Store for Sqlite {
         Ok(())
     }
 
-    async fn purge(&self, finished_before: Micros, paused_before: Micros) -> Result<Vec<TaskId>> {
+    async fn purge(&self, finished: Micros, paused: Micros, offered: Micros) -> Result<Vec<TaskId>> {
         let (claims, owners) = (self.claims.clone(), self.owners.clone());
         self.writer
-            .run(move |connection| writes::purge(connection, &claims, &owners, finished_before, paused_before))
+            .run(move |connection| writes::purge(connection, &claims, &owners, [finished, paused, offered]))
             .await
     }
 
@@ -268,6 +273,18 @@ impl Store for Sqlite {
 
     async fn api_keys_since(&self, revision: i64) -> Result<Vec<StoredKey>> {
         self.readers.run(move |connection| api_keys::since(connection, revision)).await
+    }
+
+    async fn post(&self, postings: Vec<Posting>) -> Result<Vec<bool>> {
+        self.writer.run(move |connection| ledger::post_all(connection, &postings)).await
+    }
+
+    async fn postings(&self, lookup: Lookup) -> Result<Vec<Posting>> {
+        self.readers.run(move |connection| ledger::read(connection, &lookup)).await
+    }
+
+    async fn due_payments(&self) -> Result<Vec<(String, u32)>> {
+        self.readers.run(|connection| ledger::due(connection)).await
     }
 
     async fn summary(&self) -> Result<Summary> {

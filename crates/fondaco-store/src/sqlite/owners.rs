@@ -277,12 +277,27 @@ mod tests {
                 }
             };
             let head = Head { state, replied: false, updated: now };
-            let write = Write { task, after, events, head, claim: None, lease: Lease::NOBODY, stamp: 0 };
+            let write = Write {
+                task,
+                after,
+                events,
+                head,
+                claim: None,
+                is_offer: false,
+                posting: None,
+                lease: Lease::NOBODY,
+                stamp: 0,
+            };
             writes::commit(&mut connection, &claims, &owners, &[write]).unwrap();
             match step % 100 {
                 33 => drop(
-                    writes::purge(&mut connection, &claims, &owners, Micros(now.0 - 20_000), Micros(now.0 - 90_000))
-                        .unwrap(),
+                    writes::purge(
+                        &mut connection,
+                        &claims,
+                        &owners,
+                        [20_000, 90_000, 0].map(|age| Micros(now.0 - age)),
+                    )
+                    .unwrap(),
                 ),
                 77 => owners = Owners::load(&connection).unwrap(),
                 _ => {}

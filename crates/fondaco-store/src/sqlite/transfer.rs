@@ -7,14 +7,15 @@ use tokio::sync::mpsc::{Receiver, Sender};
 use super::{
     api_keys, begin,
     claims::Claims,
+    ledger,
     owners::{Owners, TASK_BYTES},
     reads::record,
     webhooks,
     writes::Tasks,
 };
 use crate::{
-    Item, Lease, Result, Segment, StoreError, TaskId, api_key::API_KEY_COLUMNS, record::RECORD_COLUMNS,
-    webhook::WEBHOOK_COLUMNS,
+    Item, Lease, Result, Segment, StoreError, TaskId, api_key::API_KEY_COLUMNS, ledger::POSTING_COLUMNS,
+    record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS,
 };
 
 pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Result<()> {
@@ -35,26 +36,30 @@ pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Resul
     send(&format!("SELECT {API_KEY_COLUMNS} FROM api_keys ORDER BY revision"), |row| {
         api_keys::key(row).map(Item::ApiKey)
     })?;
+    send(&format!("SELECT {POSTING_COLUMNS} FROM ledger"), |row| ledger::posting(row).map(Item::Posting))?;
     Ok(items.blocking_send(Item::End)?)
 }
 
 /// The claims are looked up from the next time that the store is opened.
 pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> Result<()> {
     let transaction = begin(connection)?;
-    if transaction.query_one("SELECT EXISTS (SELECT 1 FROM tasks)", [], |row| row.get(0))? {
+    if transaction
+        .query_one("SELECT EXISTS (SELECT 1 FROM tasks) OR EXISTS (SELECT 1 FROM ledger)", [], |row| row.get(0))?
+    {
         return Err(StoreError::NotEmpty);
     }
     let none_young = Owners::default();
     let (mut tasks, mut claims) = (Tasks::new(&transaction, &none_young)?, Vec::new());
     loop {
         match items.blocking_recv().ok_or(StoreError::Closed)? {
-            Item::Task(task) => {
-                tasks.insert(&task.identity, task.head, Lease::NOBODY, task.seq, &task.opening).map(drop)?
-            }
+            Item::Task(task) => tasks
+                .insert(&task.identity, task.head, task.head.holder(Lease::NOBODY), task.seq, &task.opening)
+                .map(drop)?,
             Item::Segment(task, last_seq, segment) => tasks.add_segment(task, last_seq, &segment)?,
             Item::Claim(claim, task) => claims.push((claim, task)),
             Item::Webhook(webhook) => webhooks::insert(&transaction, &webhook)?,
             Item::ApiKey(key) => api_keys::put(&transaction, key.hash, key.grant)?,
+            Item::Posting(posting) => ledger::insert(&transaction, &posting).map(drop)?,
             Item::End => break,
         }
         if claims.len() == 1000 {

@@ -11,11 +11,11 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::{
     KEYS_PER_MILLISECOND, begin,
     claims::Claims,
-    keys_of,
+    keys_of, ledger,
     owners::{self, Change, Changes, Entry, Owners, TASK_BYTES},
 };
 use crate::{
-    After, Claim, Cursor, Head, Identity, Lease, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of,
+    After, Claim, Cursor, Head, Identity, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of,
     record::OPENING_BYTES,
 };
 
@@ -85,8 +85,7 @@ pub(super) fn purge(
     connection: &mut Connection,
     claims: &Claims,
     owners: &Owners,
-    finished: Micros,
-    paused: Micros,
+    [finished, paused, offered]: [Micros; 3],
 ) -> Result<Vec<TaskId>> {
     let transaction = begin(connection)?;
     claims.expire(&transaction)?;
@@ -94,11 +93,14 @@ pub(super) fn purge(
     let mut expired = transaction.prepare_cached(&format!(
         "SELECT key, id, agent, tenant, owner, stage, updated, iif(owner = '', 0, {TASK_BYTES}) FROM tasks WHERE key IN (
              SELECT key FROM tasks WHERE stage < 5 AND stage IN (3, 4) AND updated < ?1
+             UNION ALL SELECT key FROM tasks WHERE holder = -1 AND updated < ?5
              UNION ALL SELECT key FROM tasks WHERE key <= ?2 AND stage >= 5 AND updated < ?3
              LIMIT ?4)"
     ))?;
-    let rows =
-        expired.query_map([paused.0, keys_of(finished.0 / 1000).1, finished.0, PURGE_TASKS], |row| row.try_into())?;
+    let rows = expired
+        .query_map([paused.0, keys_of(finished.0 / 1000).1, finished.0, PURGE_TASKS, offered.0], |row| {
+            row.try_into()
+        })?;
     let rows: Vec<_> = rows.collect::<rusqlite::Result<_>>()?;
     drop(expired);
     let (mut changes, mut purged) = (Vec::new(), Vec::new());
@@ -140,16 +142,21 @@ impl<'a> Tasks<'a> {
 
     fn apply(&mut self, write: &Write) -> Result<Outcome> {
         match write.after {
+            After::Nothing if !self.post(write)? => Ok(Outcome::Conflict),
             After::Nothing => self.create(write).map(|()| Outcome::Applied),
             After::Seq(_) | After::AnyOpenState => self.extend(write),
         }
     }
 
+    fn post(&self, write: &Write) -> Result<bool> {
+        write.posting.as_ref().map_or(Ok(true), |posting| ledger::post(self.connection, posting))
+    }
+
     fn create(&mut self, write: &Write) -> Result<()> {
-        let Write { task, head, events, lease, .. } = write;
+        let Write { task, head, events, .. } = write;
         let fits = events.bytes.len() <= OPENING_BYTES;
         let nothing = Segment::default();
-        let mut entry = self.insert(task, *head, *lease, events.count, if fits { events } else { &nothing })?;
+        let mut entry = self.insert(task, *head, write.holder(), events.count, if fits { events } else { &nothing })?;
         if !fits {
             self.add_segment(task.id, events.count, events)?;
         }
@@ -162,7 +169,7 @@ impl<'a> Tasks<'a> {
         &mut self,
         task: &Identity,
         head: Head,
-        lease: Lease,
+        holder: Option<i64>,
         seq: u64,
         opening: &Segment,
     ) -> Result<Entry> {
@@ -182,7 +189,7 @@ impl<'a> Tasks<'a> {
                 head.stage(),
                 head.updated.0,
                 seq,
-                head.holder(lease),
+                holder,
                 opening.count,
                 opening.bytes,
             ])?
@@ -208,7 +215,10 @@ impl<'a> Tasks<'a> {
             return Ok(Outcome::Conflict);
         };
         let before = Head::at_stage(stage, updated);
-        if before.state.is_final() || matches!(write.after, After::Seq(expected) if expected != seq) {
+        if before.state.is_final()
+            || matches!(write.after, After::Seq(expected) if expected != seq)
+            || !self.post(write)?
+        {
             return Ok(Outcome::Conflict);
         }
         let new_seq = seq + events.count;
@@ -220,22 +230,14 @@ impl<'a> Tasks<'a> {
         const GROW: &str =
             "UPDATE tasks SET seq = ?2, opening_count = opening_count + ?3, opening = CAST(opening || ?4 AS BLOB)";
         // Chunks leave the head alone, and so leave the indexes alone.
-        if (before, holder) == (*head, head.holder(write.lease)) {
+        if (before, holder) == (*head, write.holder()) {
             let mut update = self.connection.prepare_cached(&[GROW, " WHERE key = ?1"].concat())?;
             update.execute(params![key, new_seq, added_count, added])?;
         } else {
             let mut update = self
                 .connection
                 .prepare_cached(&[GROW, ", stage = ?5, updated = ?6, holder = ?7 WHERE key = ?1"].concat())?;
-            update.execute(params![
-                key,
-                new_seq,
-                added_count,
-                added,
-                head.stage(),
-                head.updated.0,
-                head.holder(write.lease)
-            ])?;
+            update.execute(params![key, new_seq, added_count, added, head.stage(), head.updated.0, write.holder()])?;
         }
         if before.state.is_paused() {
             let wake = "UPDATE webhooks SET due = 0 WHERE task = ? AND due IS NULL";

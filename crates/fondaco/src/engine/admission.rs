@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use fondaco_protocol::{Error, ErrorKind, Event, Message, Micros, Role, SendMessageRequest, TaskState, TurnRequest};
+use fondaco_protocol::{
+    Error, ErrorKind, Event, Message, Micros, Role, SendMessageRequest, TaskState, TurnRequest, Version,
+};
 use fondaco_store::{Claim, Identity, TaskId, time_ordered_id};
 
 use super::{
-    Caller, Engine, duplicates, replay::Replay, run::End, store_failed, store_unavailable, task_id, updates::Following,
-    validation,
+    Caller, Engine, Sale, checkout::answers_an_offer, duplicates, replay::Replay, run::End, store_failed,
+    store_unavailable, task_id, updates::Following, validation,
 };
 use crate::Skill;
 
@@ -16,8 +18,15 @@ impl Engine {
     pub(super) async fn admit(
         self: &Arc<Self>,
         caller: &Caller<'_>,
-        request: SendMessageRequest,
+        mut request: SendMessageRequest,
     ) -> Result<Following, Error> {
+        // The examples of x402 leave it out.
+        if request.message.message_id.is_empty()
+            && caller.version == Version::Legacy
+            && answers_an_offer(&request.message)
+        {
+            request.message.message_id = time_ordered_id(Micros::now()).into();
+        }
         validation::check(caller, &request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
         let webhook = configuration
@@ -61,7 +70,11 @@ impl Engine {
         let context = request.message.context_id.clone().unwrap_or_else(|| time_ordered_id(request.at).into());
         let task =
             Identity { id: TaskId::new(request.at), scope: caller.scope.clone(), skill: skill.id.clone(), context };
-        self.begin(caller, skill, Replay::empty(Arc::new(task)), request, claim).await
+        let replay = Replay::empty(Arc::new(task));
+        match skill.tariff {
+            Some(_) => Box::pin(self.check_out(caller, skill, replay, request, claim)).await,
+            None => self.begin(caller, skill, replay, request, claim, None).await,
+        }
     }
 
     async fn continue_task(
@@ -76,7 +89,7 @@ impl Engine {
         if message.context_id.as_ref().is_some_and(|context| *context != record.identity.context) {
             return Err(Error::invalid("message.contextId", "the task belongs to another context"));
         }
-        if !record.head.state.is_paused() {
+        if !record.head.state.is_paused() && !answers_an_offer(message) {
             return self.repeat_or(caller, message, claim, takes_no_message(record.head.state)).await;
         }
         let gone = || Error::new(ErrorKind::UnsupportedOperation, "The agent no longer has the skill of this task");
@@ -87,13 +100,25 @@ impl Engine {
                 format!("the task belongs to the skill {}", skill.id),
             ));
         }
-        skill.check(message, false)?;
         let replay = self.replay(&record, record.seq, true).await?;
         if replay.input_bytes > self.setup().limits.task_size.0 {
             let cause = format!("The task's messages have passed the limit of {}", self.setup().limits.task_size);
             return Err(Error::new(ErrorKind::TooLarge, cause));
         }
-        self.begin(caller, skill, replay, request, claim).await
+        let rules = replay.fold.lifecycle();
+        if rules.awaits_payment() || (replay.fold.account().is_some() && answers_an_offer(message)) {
+            return self.check_out(caller, skill, replay, request, claim).await;
+        }
+        if !rules.state().is_paused() {
+            return self.repeat_or(caller, message, claim, takes_no_message(rules.state())).await;
+        }
+        skill.check(message, false)?;
+        let sale = self.sale_of(&replay.fold).await?;
+        if let Some(most) = sale.as_ref().map(|sale| sale.account.max_turns).filter(|most| rules.turn() >= *most) {
+            let cause = format!("The task has had the {most} turns that its payment covers; start another");
+            return self.repeat_or(caller, message, claim, Error::new(ErrorKind::UnsupportedOperation, cause)).await;
+        }
+        self.begin(caller, skill, replay, request, claim, sale).await
     }
 
     async fn begin(
@@ -103,18 +128,18 @@ impl Engine {
         mut replay: Replay,
         request: Box<TurnRequest>,
         claim: Option<Claim>,
+        sale: Option<Box<Sale>>,
     ) -> Result<Following, Error> {
+        validation::check_parts(&request.message)?;
         let named_context = request.message.context_id.is_some();
         let named_task = replay.seq > 0;
         let slot = match self.check_storage(caller).await.and_then(|()| self.take_slot(caller.meter())) {
             Ok(slot) => slot,
             Err(full) => return Box::pin(self.repeat_or(caller, &request.message, claim, full)).await,
         };
-        let run = self.start_turn(slot, skill, &mut replay, Some(Event::Received(request)), claim)?;
+        let run = self.start_turn(slot, skill, &mut replay, Some(Event::Received(request)), claim, sale)?;
         let Err(end) = run.accepted().await else {
-            let mut following = self.follow(replay);
-            (following.feed.run, following.may_reply) = (Some(run), skill.traits.may_reply && !named_task);
-            return Ok(following);
+            return Ok(Following { may_reply: skill.traits.may_reply && !named_task, ..self.follow_run(replay, run) });
         };
         // The fold has filled in both ids, so take out again those that the caller left out.
         let mut message = replay.fold.into_task().history.pop().unwrap_or_default();
@@ -130,7 +155,7 @@ impl Engine {
     }
 
     /// For a message that can start no turn now: it may be a retry of one that did.
-    async fn repeat_or(
+    pub(super) async fn repeat_or(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         message: &Message,
@@ -147,7 +172,7 @@ impl Engine {
     }
 
     /// Answers a retry with the task that the message started or continued.
-    async fn repeat(
+    pub(super) async fn repeat(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         message: &Message,
@@ -169,7 +194,7 @@ impl Engine {
     }
 }
 
-fn takes_no_message(state: TaskState) -> Error {
+pub(super) fn takes_no_message(state: TaskState) -> Error {
     let cause = match state.is_final() {
         true => format!("The task has ended in {}, and takes no more messages", state.name()),
         false => "The task is not waiting for a message".into(),

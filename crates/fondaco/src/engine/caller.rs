@@ -206,7 +206,7 @@ impl Engine {
             caller.meter().count_request()?;
         }
         // Last, so that forgeries take no room.
-        if !self.nonces.claim(&envelope).await? {
+        if !self.claim_nonce(&envelope).await? {
             return refuse(&"The envelope's nonce has been used before");
         }
         // An owner without a tenant stands for one, so that a new DID brings it no new storage.

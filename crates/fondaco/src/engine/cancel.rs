@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use fondaco_protocol::{Error, ErrorKind, Event, Task, TaskRequest, TaskState};
-use fondaco_store::After;
+use fondaco_store::{After, Record};
 
 use super::{
-    Caller, Engine, Run,
+    Account, Caller, Engine, Run, Sale,
+    checkout::MOST_RACES,
     run::{End, Start},
     store_unavailable, task_id,
 };
@@ -15,31 +16,49 @@ impl Engine {
     /// `CancelTask`. The store decides any race, so this is the same wherever the task runs, and if it is paused.
     pub(crate) async fn cancel(&self, caller: &Caller<'_>, request: TaskRequest) -> Result<Task, Error> {
         let id = task_id(&request.id)?;
-        let record = self.load_for(caller, id).await?;
-        let too_late = || Error::new(ErrorKind::TaskNotCancelable, "The task has already ended");
-        let start = Start::to_end(record.head, After::AnyOpenState);
-        // A turn that runs here sees the cancel for itself.
-        let skill = caller.agent.skill(&record.identity.skill).filter(|_| self.committer.live_run(id).is_none());
-        let run = Run::new(Arc::new(record.identity), self.store.lease(), start, None);
-        if !run.note(&self.committer, Event::status(TaskState::Canceled, None)) {
-            return Err(too_late());
-        }
-        self.committer.schedule(run.clone());
-        match run.accepted().await {
-            Ok(()) => {
-                let fold = self.replay_latest(&caller.scope, id).await?.fold;
-                if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved())
-                {
-                    on_cancel(saved);
-                }
-                let mut task = fold.into_task();
-                if !caller.may_read() {
-                    (task.history, task.artifacts) = Default::default();
-                }
-                Ok(task)
+        for _ in 0..MOST_RACES {
+            let record = self.load_for(caller, id).await?;
+            // A turn that runs here sees the cancel for itself.
+            let skill = caller.agent.skill(&record.identity.skill).filter(|_| self.committer.live_run(id).is_none());
+            match self.start_cancel(record).await?.accepted().await {
+                Ok(()) => {}
+                Err(End::Superseded) => continue,
+                Err(_) => break,
             }
-            Err(End::Superseded) => Err(too_late()),
-            Err(_) => Err(store_unavailable()),
+            let fold = self.replay_latest(&caller.scope, id).await?.fold;
+            if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved()) {
+                on_cancel(saved);
+            }
+            let mut task = fold.into_task();
+            if !caller.may_read() {
+                (task.history, task.artifacts) = Default::default();
+            }
+            return Ok(task);
         }
+        Err(store_unavailable())
+    }
+
+    async fn start_cancel(&self, record: Record) -> Result<Arc<Run>, Error> {
+        let refuse = |cause| Err(Error::new(ErrorKind::TaskNotCancelable, cause));
+        if record.head.state.is_final() {
+            return refuse("The task has already ended");
+        }
+        let fold = self.replay(&record, record.seq, false).await?.fold;
+        let (mut start, mut end) =
+            (Start::to_end(record.head, After::AnyOpenState), Event::status(TaskState::Canceled, None));
+        match (self.sale_of(&fold).await?, Account::of(&fold)?) {
+            (Some(sale), _) if !sale.is_at_rest() => {
+                return refuse("The task's payment is being settled; try again after that");
+            }
+            // The entry's next step is the condition, and so is taken even if it changes nothing.
+            (Some(sale), _) => start.sale = Some(Box::new(Sale { is_changed: true, ..*sale })),
+            // A payment must not slip in between.
+            (None, Some(account)) => (start.after, end) = (After::Seq(record.seq), account.close()),
+            (None, None) => {}
+        }
+        let run = Run::new(Arc::new(record.identity), self.store.lease(), start, None);
+        run.note(&self.committer, end);
+        self.committer.schedule(run.clone());
+        Ok(run)
     }
 }

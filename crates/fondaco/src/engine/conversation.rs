@@ -2,10 +2,10 @@
 
 use std::{mem, sync::Arc};
 
-use fondaco_protocol::{Artifact, Content, Error, Json, Message, Part, Role, Task};
+use fondaco_protocol::{Artifact, Content, Error, Fold, Json, Message, Part, Role};
 use fondaco_store::{Identity, Query, Record, Scope, TaskId};
 
-use super::{Engine, store_failed};
+use super::{Account, Engine, store_failed};
 
 impl Engine {
     /// The newest `limit` messages of the other tasks in `task`'s context, oldest first.
@@ -20,8 +20,12 @@ impl Engine {
                     break 'pages;
                 }
                 let Some(replay) = self.replay_unless_purged(record, true).await? else { continue };
+                // What was asked and not paid for is no part of the conversation.
+                if Account::of(&replay.fold)?.is_some_and(|account| account.receipt().is_none()) {
+                    continue;
+                }
                 bytes += replay.input_bytes + replay.output_bytes;
-                newest_first.extend(as_messages(replay.fold.into_task()).into_iter().rev());
+                newest_first.extend(as_messages(replay.fold).into_iter().rev());
             }
             let Some(last) = records.get(query.limit - 1) else { break };
             query.after = Some(last.into());
@@ -56,7 +60,9 @@ impl Engine {
 }
 
 /// A task's history, with its artifacts as the agent's answers to the last message of its caller.
-fn as_messages(mut task: Task) -> Vec<Message> {
+fn as_messages(fold: Fold) -> Vec<Message> {
+    let (history, mut task) = (fold.agents_history().into_owned(), fold.into_task());
+    task.history = history;
     let answers = mem::take(&mut task.artifacts).into_iter().map(|Artifact { artifact_id, parts, .. }| {
         let mut message = Message::agent(joined_chunks(parts));
         (message.message_id, message.task_id) = (artifact_id, Some(task.id.clone()));

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::{
-    Cause, Engine, Meter, Phase, Place, Run, Share, cause::from_agent, replay::Replay, run::End, shutting_down,
+    Cause, Engine, Meter, Phase, Place, Run, Sale, Share, cause::from_agent, replay::Replay, run::End, shutting_down,
     status_saying,
 };
 use crate::{Result, Skill, Stop, Turn, handler::Outcome, stop::Reason};
@@ -20,6 +20,8 @@ enum Gate {
     AfterCommit,
     /// The skill is at its concurrency, and this is the turn's place in the line.
     Queued(oneshot::Receiver<Place>),
+    /// It joins the line only once its payment allows, so that no place waits for a chain.
+    AfterPayment(Arc<Meter>),
 }
 
 /// Room for one turn, and whose it is.
@@ -31,47 +33,70 @@ impl Engine {
         if self.has_reached(Phase::Draining) { Err(shutting_down()) } else { Ok(slot) }
     }
 
-    /// Appends the event that opens a turn, to the log and to `replay`, and sets the skill going.
-    /// A turn that was queued on a server that is gone is already open.
-    pub(super) fn start_turn(
-        self: &Arc<Self>,
+    /// A run that begins with `opening`, which is applied to `replay` too. It has yet to be scheduled.
+    pub(super) fn open_run(
+        &self,
         Slot(slot, meter): Slot,
-        skill: &Arc<Skill>,
         replay: &mut Replay,
         opening: Option<Event>,
         claim: Option<Claim>,
+        sale: Option<Box<Sale>>,
     ) -> Result<Arc<Run>, Error> {
-        let is_new = replay.seq == 0;
-        let run = Run::new(replay.task.clone(), self.store.lease(), replay.start(), claim);
+        let run = Run::new(replay.task.clone(), self.store.lease(), replay.start(sale), claim);
         if let Some(event) = opening {
             let applied = replay.fold.apply(event.clone());
             applied.map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?;
             replay.seq += 1;
             run.note(&self.committer, event);
         }
-        run.hold(
-            [slot, meter.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?],
-            meter.clone(),
-        );
+        run.hold([slot, meter.input_memory.take(replay.input_bytes as usize + run.uncommitted_weight())?], meter);
+        Ok(run)
+    }
 
-        let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
-        let mut line = None;
-        match skill.places.as_ref().map(|places| places.join(&meter)).transpose() {
-            Ok(place) => *turn.0.place.lock() = place,
-            Err(promise) => line = Some(promise),
-        }
-        // A turn that goes on from a checkpoint is working wherever it stands in the line.
-        if line.is_none() || turn.0.is_resumed {
-            run.note(&self.committer, Event::status(TaskState::Working, None));
-        }
-        let is_certain = is_new && self.committer.schedule_new(run.clone(), claim);
+    /// Queues a run's first write, and says whether that is certain to get its claim.
+    pub(super) fn schedule(&self, run: &Arc<Run>, is_new: bool, claim: Option<Claim>) -> bool {
         if !is_new {
             self.committer.schedule(run.clone());
         }
-        let gate = line.map_or(if is_certain { Gate::Open } else { Gate::AfterCommit }, Gate::Queued);
+        is_new && self.committer.schedule_new(run.clone(), claim)
+    }
+
+    /// Appends the event that opens a turn, to the log and to `replay`, and sets the skill going.
+    /// A turn that was queued on a server that is gone is already open.
+    pub(super) fn start_turn(
+        self: &Arc<Self>,
+        slot: Slot,
+        skill: &Arc<Skill>,
+        replay: &mut Replay,
+        opening: Option<Event>,
+        claim: Option<Claim>,
+        sale: Option<Box<Sale>>,
+    ) -> Result<Arc<Run>, Error> {
+        let (is_new, meter) = (replay.seq == 0, slot.1.clone());
+        let run = self.open_run(slot, replay, opening, claim, sale)?;
+        let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
+        let gate = if let Some(standing) = run.sale(Sale::standing).filter(|_| turn.number() == 1) {
+            run.note(&self.committer, standing);
+            self.schedule(&run, is_new, claim);
+            self.collect(&run);
+            Gate::AfterPayment(meter)
+        } else {
+            let line = join_line(&turn, &meter);
+            // A turn that goes on from a checkpoint is working wherever it stands in the line.
+            if line.is_none() || turn.0.is_resumed {
+                run.note(&self.committer, Event::status(TaskState::Working, None));
+            }
+            let is_certain = self.schedule(&run, is_new, claim);
+            line.map_or(if is_certain { Gate::Open } else { Gate::AfterCommit }, Gate::Queued)
+        };
         run.attach(tokio::spawn(drive(turn, gate)).abort_handle());
         Ok(run)
     }
+}
+
+/// Takes a place among the skill's concurrent turns, or else gives the promise of one.
+fn join_line(turn: &Turn, meter: &Arc<Meter>) -> Option<oneshot::Receiver<Place>> {
+    turn.0.skill.places.as_ref()?.join(meter).map(|place| *turn.0.place.lock() = Some(place)).err()
 }
 
 async fn drive(turn: Turn, gate: Gate) {
@@ -100,7 +125,14 @@ async fn drive(turn: Turn, gate: Gate) {
 /// Waits until the function may begin, or finds that it never will.
 async fn pass(turn: &Turn, gate: Gate) -> bool {
     let (engine, run) = (&turn.0.engine, &turn.0.run);
-    if let Gate::Queued(line) = gate {
+    let is_sold = matches!(gate, Gate::AfterPayment(_));
+    let line = match gate {
+        Gate::Queued(line) => Some(line),
+        Gate::AfterPayment(meter) if run.flushed().await.is_ok() && run.may_begin().await => join_line(turn, &meter),
+        Gate::AfterPayment(_) => return false,
+        Gate::Open | Gate::AfterCommit => None,
+    };
+    if let Some(line) = line {
         let place = line.await.ok();
         *turn.0.place.lock() = place;
         if engine.has_reached(Phase::Draining) {
@@ -110,6 +142,9 @@ async fn pass(turn: &Turn, gate: Gate) -> bool {
         if !run.note(&engine.committer, Event::status(TaskState::Working, None)) {
             return false;
         }
+    }
+    if is_sold && !run.begin(&engine.committer).await {
+        return false;
     }
     // So a task that the store shows as submitted has certainly not begun, and is safe to start after a crash.
     run.flushed().await.is_ok()

@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use fondaco_protocol::{Error, ErrorKind};
 use parking_lot::{Mutex, RwLock};
 
-use super::{Budget, Caller, Engine, store_failed};
+use super::{Budget, Caller, Engine, offers::Offers, store_failed};
 use crate::{Limits, Rate, quota::Allowance, setup::Setup};
 
 /// Past this many, further ones share a meter until some have fallen idle.
@@ -28,6 +28,7 @@ pub(crate) struct Meter {
     pub(crate) output_memory: Arc<Budget>,
     pub(super) running_tasks: Arc<Budget>,
     pub(super) streams: Arc<Budget>,
+    pub(super) offers: Offers,
     kind: Kind,
     /// Bytes that have been stored since `Use::stored` was worked out.
     written: AtomicU64,
@@ -89,6 +90,8 @@ impl Meters {
             limits.running_tasks as u64,
             limits.streams as u64,
         ]);
+        let Allowance { offers, offer_bytes, .. } = limits.for_tenant("");
+        self.whole.offers.set_limits(offers, offer_bytes);
     }
 
     pub(super) fn of_account(&self, tenant: &str, owner: &str, setup: &Setup) -> Arc<Meter> {
@@ -142,8 +145,8 @@ impl<Key: Default + Eq + Hash> Table<Key> {
 
 impl Meter {
     fn new(kind: Kind, [input_memory, output_memory, running_tasks, streams]: [Arc<Budget>; 4]) -> Arc<Self> {
-        let (written, state) = Default::default();
-        Arc::new(Self { input_memory, output_memory, running_tasks, streams, kind, written, state })
+        let (offers, written, state) = Default::default();
+        Arc::new(Self { input_memory, output_memory, running_tasks, streams, offers, kind, written, state })
     }
 
     fn budgets(&self) -> [&Budget; 4] {
@@ -158,7 +161,8 @@ impl Meter {
     fn following(self: Arc<Self>, setup: &Setup, allowance: impl FnOnce() -> Allowance) -> Arc<Self> {
         let mut state = self.state.lock();
         if state.setup != Some(setup.made) {
-            let Allowance { rate, running_tasks, streams, memory, storage } = allowance();
+            let Allowance { rate, running_tasks, streams, memory, storage, offers, offer_bytes } = allowance();
+            self.offers.set_limits(offers, offer_bytes);
             if state.rate != rate {
                 state.paid_until = None;
             }
@@ -235,6 +239,7 @@ impl Meter {
             _ => state.stored_as_of.is_none_or(|then| then.elapsed() > RECOUNT_AFTER.0),
         };
         is_known_again
+            && self.offers.is_empty()
             && state.paid_until < Some(Instant::now())
             && self.budgets().iter().all(|budget| budget.is_unused())
     }

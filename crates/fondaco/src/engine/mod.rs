@@ -5,6 +5,7 @@ mod budget;
 mod caller;
 mod cancel;
 mod cause;
+mod checkout;
 mod committer;
 mod conversation;
 mod delivery;
@@ -16,11 +17,13 @@ mod get;
 mod list;
 mod meter;
 mod nonces;
+mod offers;
 mod places;
 mod recovery;
 mod replay;
 mod replicas;
 mod run;
+mod sale;
 mod updates;
 mod upkeep;
 mod validation;
@@ -34,7 +37,7 @@ use std::sync::{
 
 use arc_swap::ArcSwap;
 use fondaco_protocol::{Error, ErrorKind, Micros};
-use fondaco_store::{Store, StoreError, TaskId};
+use fondaco_store::{Claim, Store, StoreError, TaskId};
 use tokio::sync::Notify;
 
 pub(crate) use self::{
@@ -46,17 +49,24 @@ pub(crate) use self::{
     meter::Meter,
     places::{Place, Places},
     run::{Refusal, Run},
+    sale::{Account, Sale},
     updates::{Update, Updates},
     upkeep::Upkeep,
 };
-use self::{committer::Committer, get::FinishedTasks, meter::Meters, nonces::Nonces};
-use crate::{StartError, setup::Setup};
+use self::{committer::Committer, get::FinishedTasks, meter::Meters};
+use crate::{
+    StartError,
+    batcher::Batcher,
+    pay::{Gate, Ledger, Tills},
+    setup::Setup,
+};
 
 pub(crate) struct Engine {
     setup: ArcSwap<Setup>,
     pub(crate) committer: Committer,
     pub(crate) meters: Meters,
-    nonces: Nonces,
+    pub(crate) gate: Arc<Gate>,
+    nonces: Batcher<Claim>,
     store: Arc<dyn Store>,
     finished: FinishedTasks,
     webhooks_due: Notify,
@@ -72,11 +82,12 @@ enum Phase {
 }
 
 impl Engine {
-    pub(crate) fn new(store: Arc<dyn Store>, setup: Setup) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>, setup: Setup, tills: Tills) -> Self {
         let engine = Self {
             committer: Committer::new(store.clone()),
             meters: Meters::new(),
-            nonces: Nonces::default(),
+            gate: Gate::new(Ledger::new(store.clone()), tills),
+            nonces: Batcher::new(),
             finished: FinishedTasks::new(),
             phase: AtomicU8::new(Phase::Serving as u8),
             webhooks_due: Notify::new(),

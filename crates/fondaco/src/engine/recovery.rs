@@ -6,7 +6,7 @@ use fondaco_protocol::{Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::{After, Record, Scope};
 
 use super::{Cause, Engine, Meter, Run, run::Start, store_failed};
-use crate::auth::TRUSTED_OWNER;
+use crate::{Skill, auth::TRUSTED_OWNER};
 
 /// How often a turn that is safe to repeat runs again.
 const MOST_RESTARTS: u32 = 3;
@@ -31,29 +31,51 @@ impl Engine {
     }
 
     async fn adopt(self: &Arc<Self>, record: Record) -> Result<Arc<Run>, Error> {
-        let Some(skill) = self.setup().skill_of(&record.identity) else {
-            return Ok(self.fail_orphan(record, &Cause::SkillGone));
+        let skill = self.setup().skill_of(&record.identity);
+        let may_go_on = |skill: &Arc<Skill>| {
+            record.head.state != TaskState::Working || skill.safe_to_repeat || skill.makes_checkpoints()
         };
-        let has_begun = record.head.state == TaskState::Working;
-        if has_begun && !skill.safe_to_repeat && !skill.makes_checkpoints() {
-            return Ok(self.fail_orphan(record, &Cause::Interrupted));
-        }
-        let mut replay = match self.replay(&record, record.seq, true).await {
-            Err(error) if error.kind == ErrorKind::Internal => return Ok(self.fail_orphan(record, &Cause::Interrupted)),
+        let read = async {
+            // Without the artifacts, unless they turn out to be needed.
+            let story = self.replay(&record, record.seq, false).await?;
+            let sale = self.sale_of(&story.fold).await?;
+            let is_needed = sale.is_some() || skill.as_ref().is_some_and(may_go_on);
+            Ok::<_, Error>((if is_needed { self.replay(&record, record.seq, true).await? } else { story }, sale))
+        };
+        let (mut replay, sale) = match read.await {
+            Err(error) if error.kind == ErrorKind::Internal => {
+                return Ok(self.fail_orphan(
+                    &record,
+                    Start::to_end(record.head, After::Seq(record.seq)),
+                    &Cause::Interrupted,
+                ));
+            }
             other => other?,
         };
-        let slot = || self.take_slot(&self.meter_of(&record.identity.scope));
-        if replay.fold.lifecycle().has_checkpoint() && skill.makes_checkpoints() {
-            return self.start_turn(slot()?, &skill, &mut replay, None, None);
+        let rules = replay.fold.lifecycle();
+        // A paid task is working from its claim on, so only its payment tells.
+        let has_begun =
+            record.head.state == TaskState::Working && sale.as_ref().is_none_or(|sale| sale.entry.has_begun);
+        let resumes = rules.has_checkpoint() && skill.as_ref().is_some_and(|skill| skill.makes_checkpoints());
+        let repeats = has_begun && !resumes;
+        let skill = match skill {
+            None => Err(Cause::SkillGone),
+            Some(skill) if repeats && !skill.safe_to_repeat => Err(Cause::Interrupted),
+            Some(_) if repeats && rules.restarts() >= MOST_RESTARTS => Err(Cause::RepeatedTooOften(MOST_RESTARTS + 1)),
+            Some(skill) => Ok(skill),
+        };
+        let skill = match skill {
+            Ok(skill) => skill,
+            Err(cause) => return Ok(self.fail_orphan(&record, replay.start(sale), &cause)),
+        };
+        if !resumes {
+            replay.output_bytes = replay.output_before_turn;
         }
-        if has_begun && !skill.safe_to_repeat {
-            return Ok(self.fail_orphan(record, &Cause::Interrupted));
-        }
-        if has_begun && replay.fold.lifecycle().restarts() >= MOST_RESTARTS {
-            return Ok(self.fail_orphan(record, &Cause::RepeatedTooOften(MOST_RESTARTS + 1)));
-        }
-        replay.output_bytes = replay.output_before_turn;
-        self.start_turn(slot()?, &skill, &mut replay, has_begun.then(|| Event::Restarted { at: Micros::now() }), None)
+        let (slot, opening) = (
+            self.take_slot(&self.meter_of(&record.identity.scope))?,
+            repeats.then(|| Event::Restarted { at: Micros::now() }),
+        );
+        self.start_turn(slot, &skill, &mut replay, opening, None, sale)
     }
 
     /// The address of a stranger is not stored, so their turns count towards the server alone.
@@ -64,9 +86,14 @@ impl Engine {
         }
     }
 
-    fn fail_orphan(&self, record: Record, cause: &Cause) -> Arc<Run> {
-        let start = Start::to_end(record.head, After::Seq(record.seq));
-        let run = Run::new(Arc::new(record.identity), self.store.lease(), start, None);
+    fn fail_orphan(self: &Arc<Self>, record: &Record, start: Start, cause: &Cause) -> Arc<Run> {
+        // The failure waits for the outcome of a payment that is in flight, and meanwhile the task must be ours.
+        let standing = start.sale.as_ref().filter(|sale| !sale.is_at_rest()).map(|sale| sale.standing());
+        let run = Run::new(Arc::new(record.identity.clone()), self.store.lease(), start, None);
+        if let Some(standing) = standing {
+            run.note(&self.committer, standing);
+            self.collect(&run);
+        }
         run.fail(&self.committer, cause);
         self.committer.schedule(run.clone());
         run

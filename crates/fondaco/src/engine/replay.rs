@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fondaco_protocol::{Error, ErrorKind, Event, Fold};
 use fondaco_store::{After, Entry, Head, Identity, Record, Scope, Span, StoreError, TaskId};
 
-use super::{Engine, run::Start, store_failed};
+use super::{Engine, Sale, run::Start, store_failed};
 
 /// A task as of one of its events.
 pub(crate) struct Replay {
@@ -27,9 +27,15 @@ impl Replay {
     }
 
     /// Where a run that follows on from here begins.
-    pub(super) fn start(&self) -> Start {
+    pub(super) fn start(&self, sale: Option<Box<Sale>>) -> Start {
         let after = if self.seq == 0 { After::Nothing } else { After::Seq(self.seq) };
-        Start { after, lifecycle: self.fold.lifecycle().clone(), head: self.head, output_bytes: self.output_bytes }
+        Start {
+            after,
+            lifecycle: self.fold.lifecycle().clone(),
+            head: self.head,
+            output_bytes: self.output_bytes,
+            sale,
+        }
     }
 }
 
@@ -43,7 +49,7 @@ impl Engine {
         self.replay(&record, record.seq, true).await
     }
 
-    pub(super) async fn replay_through(&self, task: &Identity, through: u64) -> Result<Replay, Error> {
+    pub(crate) async fn replay_through(&self, task: &Identity, through: u64) -> Result<Replay, Error> {
         self.replay(&self.load(&task.scope, task.id).await?, through, true).await
     }
 

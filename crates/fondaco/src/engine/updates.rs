@@ -5,9 +5,10 @@ use std::{borrow::Cow, sync::Arc};
 use fondaco_protocol::{
     Error, ErrorKind, Event, Fold, Message, SendMessageRequest, StreamResponse, Task, TaskRequest, TaskState,
 };
+use fondaco_store::TaskId;
 
 use super::{
-    Caller, Engine, Share,
+    Caller, Engine, Run, Share,
     feed::{Events, Feed},
     history_length,
     replay::Replay,
@@ -16,11 +17,13 @@ use super::{
 };
 
 /// A task as of some event, and the way to the events after it.
-pub(super) struct Following {
+pub(crate) struct Following {
     pub(super) fold: Fold,
     pub(super) feed: Feed,
     /// Whether the skill may yet answer with a message, in which case the caller must not be shown a task.
     pub(super) may_reply: bool,
+    /// Whether the gate has answered the message, so that even a caller who will not wait gets that answer.
+    pub(super) is_answered: bool,
 }
 
 /// The next piece of a stream.
@@ -49,8 +52,8 @@ impl Engine {
     ) -> Result<StreamResponse<'static>, Error> {
         let history_length = history_length(request.configuration.history_length, "configuration.historyLength")?;
         let immediately = request.configuration.return_immediately;
-        let Following { mut fold, mut feed, may_reply } = self.admit(caller, request).await?;
-        if !immediately || (may_reply && feed.leads_to_reply().await?) {
+        let Following { mut fold, mut feed, may_reply, is_answered } = self.admit(caller, request).await?;
+        if !immediately || is_answered || (may_reply && feed.leads_to_reply().await?) {
             feed.fold_into(&mut fold).await?;
         }
         Ok(match fold.direct_reply() {
@@ -92,11 +95,29 @@ impl Engine {
     }
 
     /// Follows a task from `replay` to the end of the turn that it is in, if it is in one.
-    pub(super) fn follow(self: &Arc<Self>, replay: Replay) -> Following {
+    pub(crate) fn follow(self: &Arc<Self>, replay: Replay) -> Following {
         let ends_from = replay.fold.lifecycle().state().is_active().then_some(replay.seq);
         let feed =
             Feed { engine: self.clone(), task: replay.task, run: None, seq: replay.seq, ends_from, patient: false };
-        Following { fold: replay.fold, feed, may_reply: false }
+        Following { fold: replay.fold, feed, may_reply: false, is_answered: false }
+    }
+
+    /// The same, for a turn that `run` has just opened.
+    pub(super) fn follow_run(self: &Arc<Self>, replay: Replay, run: Arc<Run>) -> Following {
+        let mut following = self.follow(replay);
+        following.feed.run = Some(run);
+        following
+    }
+}
+
+impl Following {
+    pub(crate) fn task_id(&self) -> TaskId {
+        self.feed.task.id
+    }
+
+    /// The task as it is at the end of the turn.
+    pub(crate) async fn into_end(mut self) -> Result<Fold, Error> {
+        self.feed.fold_into(&mut self.fold).await.map(|()| self.fold)
     }
 }
 
@@ -129,7 +150,7 @@ impl Feed {
 
 impl Updates {
     fn new(following: Following, history_length: usize, seat: Share) -> Self {
-        let Following { fold, feed, may_reply } = following;
+        let Following { fold, feed, may_reply, .. } = following;
         Self {
             task_id: fold.task().id.clone(),
             feed: Feed { patient: true, ..feed },

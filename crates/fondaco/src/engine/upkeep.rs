@@ -31,8 +31,7 @@ impl Upkeep {
         let (mut essentials, mut chores) = (JoinSet::new(), JoinSet::new());
         let committer = engine.clone();
         essentials.spawn(async move { committer.committer.work().await });
-        let claimant = engine.clone();
-        essentials.spawn(async move { claimant.nonces.work(&*claimant.store).await });
+        essentials.spawn(engine.gate.clone().keep_settling());
         essentials.spawn(engine.clone().keep_up_with_replicas());
         essentials.spawn(engine.clone().keep_delivering());
         let _ = engine.adopt_orphans().await;
@@ -83,10 +82,11 @@ impl Engine {
 
     async fn keep_purging(self: Arc<Self>) {
         loop {
-            let Retention { finished, paused, .. } = self.setup().retention;
-            let pause = (finished.min(paused) / 2).clamp(Duration::from_millis(100), Duration::from_secs(60));
+            let Retention { finished, paused, offers, .. } = self.setup().retention;
+            let pause =
+                (finished.min(paused).min(offers) / 2).clamp(Duration::from_millis(100), Duration::from_secs(60));
             let now = Micros::now();
-            match self.store.purge(now.minus(finished), now.minus(paused)).await {
+            match self.store.purge(now.minus(finished), now.minus(paused), now.minus(offers)).await {
                 Ok(purged) if purged.is_empty() => sleep(pause).await,
                 Ok(purged) => purged.into_iter().for_each(|id| self.committer.watchers.wake(id)),
                 Err(error) => {
@@ -106,9 +106,17 @@ impl Engine {
     /// Fails the turns that cannot run again, and leaves the others for the next server.
     async fn interrupt_all(&self) {
         while !self.meters.whole.running_tasks.is_unused() {
-            for run in self.committer.live_runs().into_iter().filter(|run| !run.is_over()) {
+            for run in self.committer.live_runs() {
+                // While the money may be moving, only a later server can end the task rightly.
+                let is_unsettled = run.sale(|sale| !sale.is_at_rest() || !sale.entry.has_begun) == Some(true);
+                if run.is_over() && !is_unsettled {
+                    continue;
+                }
                 let can_wait = run.inspect(|rules, _| rules.state() == TaskState::Submitted || rules.has_checkpoint());
-                match can_wait || self.setup().skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat) {
+                match is_unsettled
+                    || can_wait
+                    || self.setup().skill_of(&run.task).is_some_and(|skill| skill.safe_to_repeat)
+                {
                     true => self.committer.cut(&run, End::Abandoned),
                     false => run.fail(&self.committer, &Cause::Interrupted),
                 }

@@ -2,7 +2,7 @@
 
 use fondaco_protocol::{Content, Error, Json, Message, Metadata, Role, SendMessageRequest};
 
-use super::{Caller, cause::RESERVED_PREFIX, duplicates::is_random_uuid};
+use super::{Caller, cause::RESERVED_PREFIX, checkout::answers_an_offer, duplicates::is_random_uuid};
 use crate::free_form::meaning;
 
 const LONGEST_ID: usize = 256;
@@ -13,8 +13,8 @@ pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(),
     if message.role != Role::User {
         return Err(Error::invalid("message.role", "must be ROLE_USER, or in 0.3 user"));
     }
-    if message.parts.is_empty() {
-        return Err(Error::invalid("message.parts", "needs at least one part"));
+    if !answers_an_offer(message) {
+        check_parts(message)?;
     }
     if message.items() + request.metadata.len() + request.configuration.accepted_output_modes.len()
         > Message::MOST_ITEMS
@@ -34,6 +34,11 @@ pub(super) fn check(caller: &Caller, request: &SendMessageRequest) -> Result<(),
         return Err(Error::invalid(format!("message.metadata.{key}"), "only the server sets this key"));
     }
     caller.agent.extensions.iter().try_for_each(|extension| extension.admit(message, &caller.extensions))
+}
+
+/// Only a message that goes to the payment gate may have none.
+pub(super) fn check_parts(message: &Message) -> Result<(), Error> {
+    if message.parts.is_empty() { Err(Error::invalid("message.parts", "needs at least one part")) } else { Ok(()) }
 }
 
 pub(super) fn check_id(field: &str, id: &str) -> Result<(), Error> {

@@ -95,7 +95,7 @@ impl<'a, B: Incoming> Unread<'a, B> {
             .then_some(StatusCode::UNSUPPORTED_MEDIA_TYPE)
     }
 
-    async fn read(&mut self, meter: &Meter) -> Result<Received, Error> {
+    pub(super) async fn read(&mut self, meter: &Meter) -> Result<Received, Error> {
         let limit = self.limits.request_size;
         let too_large = || Error::new(ErrorKind::TooLarge, format!("The request is larger than the limit of {limit}"));
         let (mut share, mut chunks, mut size) = (None, Chunks::default(), 0);

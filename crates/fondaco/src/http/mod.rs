@@ -2,6 +2,7 @@
 
 mod body;
 mod card;
+mod challenge;
 mod cork;
 mod cors;
 mod dialect;
@@ -11,6 +12,7 @@ mod grpc;
 mod guard;
 mod jsonrpc;
 mod listen;
+mod paywall;
 mod rest;
 mod socket;
 mod streaming;
@@ -31,6 +33,7 @@ use axum::{
 use fondaco_protocol::{Error, Version};
 use percent_encoding::percent_decode_str;
 
+pub use self::paywall::{Paid, Paywall};
 use self::{
     body::{Incoming, Unread},
     exchange::Visit,

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Server, StartError, StartError::Settings};
 use crate::{
-    Senders,
+    Agent, Senders,
     agent::Served,
     api_key_fault,
     auth::{Auth, Verifier, hash_of},
@@ -34,11 +34,20 @@ impl Server {
         if let Some((name, rule)) = self.limits.fault() {
             return Err(Settings(format!("limits.{name} {rule}")));
         }
-        if self.agents.is_empty() {
+        if let Some(fault) = self.payments.fault() {
+            return Err(Settings(format!("payments: {fault}")));
+        }
+        // An application may want only paywalls.
+        if self.agents.is_empty() && (address.is_some() || self.payments.rails.is_empty()) {
             return Err(Settings("there is no agent to serve".into()));
         }
         let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
-        let auth = self.take_auth(&outbound)?;
+        let mut auth = self.take_auth(&outbound)?;
+        // Strangers can make no skill run for free, so nobody need say that they may call.
+        if !auth.is_chosen() && self.public_place(address)?.is_some() && !self.agents.iter().any(Agent::has_free_skill)
+        {
+            auth.callers = Some(crate::Callers::Anonymous);
+        }
         if matches!(purpose, Purpose::Follow(earlier) if earlier.auth.is_chosen() && !auth.is_chosen()) {
             return Err(Settings("it no longer says who may call, and only a restart can open the server".into()));
         }
@@ -48,16 +57,28 @@ impl Server {
         let location = self.store_name().parse().map_err(|fault| Settings(format!("{fault}")))?;
 
         let identities = self.identities(purpose, guard.public_url.as_ref())?;
-        let Self { agents, limits, retention, .. } = self;
+        let Self { agents, limits, retention, payments, .. } = self;
         let agents = agents
             .into_iter()
             .zip(identities)
-            .map(|(agent, identity)| agent.prepare(identity, &limits, &retention, &auth));
+            .map(|(agent, identity)| agent.prepare(identity, &limits, &retention, &auth, &payments));
         let agents = agents.collect::<Result<Vec<_>, _>>()?;
         let places_by_name = places_by_name(&agents)?;
         let (signatures, made) = (Signatures::new(), SystemTime::now());
-        let setup =
-            Setup { agents, places_by_name, auth, signatures, limits, retention, outbound, guard, tls, location, made };
+        let setup = Setup {
+            agents,
+            places_by_name,
+            auth,
+            payments,
+            signatures,
+            limits,
+            retention,
+            outbound,
+            guard,
+            tls,
+            location,
+            made,
+        };
         let (Auth { api_keys, issuers, .. }, agents) = (&setup.auth, setup.agents.iter());
         let skills =
             Vec::from_iter(agents.map(|it| (it.id.as_str(), Vec::from_iter(it.skills.iter().map(|it| &*it.id)))));
@@ -105,22 +126,29 @@ impl Server {
         Ok(auth)
     }
 
+    fn checked_public_url(&self) -> Result<Option<Url>, StartError> {
+        let public_url = self.public_url.as_deref().map(Self::parse_public_url).transpose();
+        public_url.map_err(|fault| Settings(format!("public_url: {fault}")))
+    }
+
+    /// An address or a name at which other machines can reach the server, if it has one.
+    fn public_place(&self, address: Option<SocketAddr>) -> Result<Option<String>, StartError> {
+        let public_url = self.checked_public_url()?;
+        let names = public_url.iter().filter_map(Url::host_str).chain(self.public_grpc.as_deref().map(host_of));
+        let public_name = names.chain(self.allowed_hosts.iter().map(String::as_str)).find(|name| !is_local(name));
+        let public_address = address.filter(|address| !address.ip().to_canonical().is_loopback());
+        Ok(public_address.map(|it| it.to_string()).or(public_name.map(String::from)))
+    }
+
     fn take_guard(&mut self, address: Option<SocketAddr>, local_only: bool) -> Result<Guard, StartError> {
         if let Some(fault) = self.cors_origins.iter().find_map(|origin| Self::origin_fault(origin)) {
             return Err(Settings(fault));
         }
-        let public_url = self.public_url.as_deref().map(Self::parse_public_url).transpose();
-        let public_url = public_url.map_err(|fault| Settings(format!("public_url: {fault}")))?;
-        let names = public_url.iter().filter_map(Url::host_str).chain(self.public_grpc.as_deref().map(host_of));
-        let public_name = names.chain(self.allowed_hosts.iter().map(String::as_str)).find(|name| !is_local(name));
-        let public_address = address.filter(|address| !address.ip().to_canonical().is_loopback());
-        if let Some(public) =
-            public_address.map(|it| it.to_string()).or(public_name.map(String::from)).filter(|_| local_only)
-        {
+        if let Some(public) = self.public_place(address)?.filter(|_| local_only) {
             return Err(StartError::CallersUnset(public));
         }
         Ok(Guard {
-            public_url,
+            public_url: self.checked_public_url()?,
             public_grpc: self.public_grpc.take(),
             cors_origins: mem::take(&mut self.cors_origins),
             allowed_hosts: mem::take(&mut self.allowed_hosts),

@@ -17,6 +17,7 @@ use crate::{
     agent::showing,
     auth::{Auth, IssuedKeys, Issuer, Resolver},
     http::Listener,
+    pay::Payments,
 };
 
 /// Why a server did not start.
@@ -38,6 +39,9 @@ pub enum StartError {
     /// The agents' keys cannot be read or made.
     #[error("{0}")]
     Keys(fondaco_identity::Error),
+    /// The chain or the facilitator contradicts the settings.
+    #[error("{0}")]
+    Payments(String),
     /// The store cannot be used.
     #[error("cannot open the store {location}: {cause}")]
     Store {
@@ -80,6 +84,7 @@ pub struct Server {
     api_keys: Vec<(String, Principal)>,
     signed_requests: Option<SignedRequests>,
     key_file: Option<PathBuf>,
+    payments: Payments,
     limits: Limits,
     retention: Retention,
 }
@@ -198,6 +203,12 @@ impl Server {
         self
     }
 
+    /// Says where the money for paid skills goes, and who settles it: one [`Rail`](crate::pay::Rail), or several.
+    pub fn payments(mut self, payments: impl Into<Payments>) -> Self {
+        self.payments = payments.into();
+        self
+    }
+
     /// Changes limits.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.limits);
@@ -241,6 +252,7 @@ impl Server {
     pub async fn check(self, address: impl AsRef<str>) -> Result<Vec<AgentCard>, StartError> {
         let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
         let setup = self.into_setup(Some(resolve(address.as_ref()).await.map_err(failed)?), Purpose::Check)?;
+        setup.open_tills().await?;
         Ok(setup.agents.into_iter().map(|agent| showing(agent.card, agent.skills.iter())).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! The JSON lines between the server and a worker. `docs/workers.md` describes them.
 
-use fondaco::{Artifact, Json, Message, Part, Result, Turn, protocol::Metadata};
+use fondaco::{Artifact, Json, Message, Part, Result, Turn, pay::Receipt, protocol::Metadata};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,6 +20,8 @@ pub(super) enum ToWorker<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         saved: Option<Json>,
         caller: Caller<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        receipt: Option<Box<Receipt>>,
         conversation: String,
         key: String,
         metadata: &'a Metadata,
@@ -69,6 +71,7 @@ impl<'a> ToWorker<'a> {
             history: turn.history(),
             saved: turn.saved()?,
             caller: Caller::of(turn),
+            receipt: turn.receipt().map(Box::new),
             conversation: turn.conversation_key(),
             key: turn.key(),
             metadata: turn.request_metadata(),

@@ -3,6 +3,8 @@
 //! The agent appends events here without waiting. The committer takes them in batches, and only what it has committed
 //! is shown to readers.
 
+mod sold;
+
 use std::{
     collections::VecDeque,
     mem,
@@ -12,10 +14,11 @@ use std::{
 
 use fondaco_protocol::{Event, IllegalEvent, Lifecycle, TaskState};
 use fondaco_store::{After, Claim, Head, Identity, Lease, Segment, TaskId, Write};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, task::AbortHandle};
 
-use super::{Cause, Meter, Share, committer::Committer};
+use self::sold::Sold;
+use super::{Cause, Meter, Sale, Share, committer::Committer};
 
 /// An agent that is this far ahead of the store waits.
 const UNCOMMITTED_BYTES: usize = 256 << 10;
@@ -35,12 +38,13 @@ pub(super) struct Start {
     pub(super) lifecycle: Lifecycle,
     pub(super) head: Head,
     pub(super) output_bytes: u64,
+    pub(super) sale: Option<Box<Sale>>,
 }
 
 impl Start {
     /// Enough to end a task, with no need to read its log.
     pub(super) fn to_end(head: Head, after: After) -> Self {
-        Self { after, lifecycle: Lifecycle::in_state(head.state), head, output_bytes: 0 }
+        Self { after, lifecycle: Lifecycle::in_state(head.state), head, output_bytes: 0, sale: None }
     }
 }
 
@@ -70,6 +74,7 @@ struct State {
     shares: Option<[Share; 2]>,
     /// Whose writes these are.
     meter: Option<Arc<Meter>>,
+    sold: Option<Box<Sold>>,
 }
 
 /// Consecutive committed events.
@@ -134,6 +139,7 @@ impl Run {
             agent: None,
             shares: None,
             meter: None,
+            sold: start.sale.map(Sold::new),
         };
         Arc::new(Self { task, lease, state: Mutex::new(state), changed: Notify::new() })
     }
@@ -147,14 +153,24 @@ impl Run {
     ) -> Result<bool, Refusal> {
         let mut state = self.state.lock();
         let appended = events.into_iter().try_for_each(|event| state.append(event, output_limit));
-        let is_ahead = state.pending_weight > UNCOMMITTED_BYTES;
+        let is_ahead =
+            state.pending_weight > UNCOMMITTED_BYTES || state.sold.as_ref().is_some_and(|sold| sold.is_full());
+        self.hand_over(state, committer);
+        appended.map(|()| is_ahead)
+    }
+
+    /// Tells the committer of new events, and those who wait on the sale of any change to that.
+    fn hand_over(self: &Arc<Self>, mut state: MutexGuard<State>, committer: &Committer) {
+        let is_sold = state.sold.is_some();
         let schedule = !state.pending.is_empty() && !mem::replace(&mut state.scheduled, true);
         drop(state);
         committer.appended.fetch_add(1, Ordering::Relaxed);
         if schedule {
             committer.schedule(self.clone());
         }
-        appended.map(|()| is_ahead)
+        if is_sold {
+            self.changed.notify_waiters();
+        }
     }
 
     /// Appends one of the server's own events, unless the run is over.
@@ -202,7 +218,7 @@ impl Run {
 
     pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Lifecycle, bool) -> T) -> T {
         let state = self.state.lock();
-        look(&state.lifecycle, state.has_reported)
+        look(state.agents_lifecycle(), state.has_reported)
     }
 
     /// Waits until all that has been appended so far is durable.
@@ -262,6 +278,8 @@ impl Run {
             events: mem::take(&mut state.encoded),
             head: state.head,
             claim: state.claim.take(),
+            is_offer: state.lifecycle.awaits_payment(),
+            posting: state.sold.as_mut().and_then(|sold| sold.take_posting(self.task.id)),
             lease: self.lease,
             stamp: rand::random(),
         };
@@ -327,13 +345,24 @@ impl Run {
 impl State {
     fn is_over(&self) -> bool {
         let has_begun = self.has_committed || self.appended > self.committed;
-        self.end.is_some() || (has_begun && !self.lifecycle.state().is_active())
+        self.end.is_some() || (has_begun && !self.agents_lifecycle().state().is_active())
     }
 
-    fn append(&mut self, mut event: Event, output_limit: u64) -> Result<(), Refusal> {
+    fn agents_lifecycle(&self) -> &Lifecycle {
+        self.sold.as_ref().and_then(|sold| sold.lifecycle()).unwrap_or(&self.lifecycle)
+    }
+
+    fn append(&mut self, event: Event, output_limit: u64) -> Result<(), Refusal> {
         if self.is_over() {
             return Err(Refusal::Over);
         }
+        let Some(mut sold) = self.sold.take() else { return self.log(event, output_limit) };
+        let appended = sold.append(self, event, output_limit);
+        self.sold = Some(sold);
+        appended
+    }
+
+    fn log(&mut self, mut event: Event, output_limit: u64) -> Result<(), Refusal> {
         // Some clients drop a chunk that extends an artifact which they have not seen.
         if let Event::Output { artifact, append, .. } = &mut event {
             *append &= self.lifecycle.has_artifact(&artifact.artifact_id);

@@ -1,0 +1,194 @@
+//! `fondaco ledger`.
+
+mod report;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use fondaco::pay::{Books, Entry, Finding, Ledger, Network, Stage};
+
+use self::report::Format;
+use crate::{
+    config::{Config, Sources, open_spending},
+    remote::say,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+/// Which ledger.
+#[derive(clap::Args)]
+struct Source {
+    #[command(flatten)]
+    sources: Sources,
+    /// Use what you have spent with `fondaco call`, and not a server's store
+    #[arg(long, conflicts_with = "store")]
+    mine: bool,
+}
+
+/// Which of its payments.
+#[derive(clap::Args)]
+struct Selection {
+    #[command(flatten)]
+    source: Source,
+    /// Only those at these stages, such as refund-owed,review
+    #[arg(long, value_delimiter = ',')]
+    stage: Vec<Stage>,
+    /// Only those of the last so long, such as 30d
+    #[arg(long, value_parser = humantime_serde::re::humantime::parse_duration)]
+    last: Option<std::time::Duration>,
+}
+
+/// One of its payments.
+#[derive(clap::Args)]
+struct One {
+    /// The payment's id
+    id: String,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List payments, the oldest first
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// Print JSON, one payment on each line
+        #[arg(long)]
+        json: bool,
+        /// Print CSV
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
+    },
+    /// Add up earnings, spending, pending payments and refunds, for each asset
+    Totals {
+        #[command(flatten)]
+        selection: Selection,
+        /// Print JSON, one asset on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check each payment against its chain, and take in the outcomes that the ledger lacks
+    Reconcile {
+        #[command(flatten)]
+        source: Source,
+        /// A node beside those of fondaco.toml. The URL may be env:NAME or file:PATH
+        #[arg(long, value_name = "NETWORK=URL")]
+        rpc: Vec<String>,
+    },
+    /// Say that a payment whose outcome is unknown was made
+    Confirm {
+        #[command(flatten)]
+        payment: One,
+        /// The transaction that made it
+        transaction: String,
+    },
+    /// Say that a payment whose outcome is unknown was not made
+    Void(One),
+    /// Keep a payment that waits for review
+    Keep(One),
+    /// Pay a refund to the payer with the file's refund_key, or record one that you have paid
+    Refund {
+        #[command(flatten)]
+        payment: One,
+        /// Pay nothing, and record this transaction as the refund
+        #[arg(long, value_name = "HASH")]
+        transaction: Option<String>,
+    },
+}
+
+impl Source {
+    async fn open(&self) -> Result<(Ledger, Config)> {
+        let config = self.sources.read_config_if_any()?;
+        let ledger =
+            if self.mine { open_spending().await? } else { Ledger::open(&self.sources.store(&config)?).await? };
+        Ok((ledger, config))
+    }
+
+    async fn books(&self) -> Result<(Books, Ledger, Config)> {
+        let (ledger, config) = self.open().await?;
+        let add = |books: Books, (network, url, confirmations)| books.node(network, url, confirmations);
+        Ok((config.nodes()?.into_iter().fold(Books::new(ledger.clone()), add), ledger, config))
+    }
+}
+
+impl Selection {
+    async fn each(&self, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
+        let ledger = self.source.open().await?.0;
+        let since = self.last.map_or(0, |last| fondaco::protocol::Micros::now().minus(last).0);
+        let mut page = ledger.page_after(None).await?;
+        while !page.is_empty() {
+            let is_wanted =
+                |it: &&Entry| it.created >= since && (self.stage.is_empty() || self.stage.contains(&it.stage));
+            page.iter().filter(is_wanted).try_for_each(&mut visit)?;
+            page = ledger.page_after(page.last()).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn run(Arguments { action }: Arguments) -> Result<()> {
+    let entry = match action {
+        Action::List { selection, json, csv } => {
+            return report::list(
+                &selection,
+                if json {
+                    Format::Json
+                } else if csv {
+                    Format::Csv
+                } else {
+                    Format::Table
+                },
+            )
+            .await;
+        }
+        Action::Totals { selection, json } => return report::totals(&selection, json).await,
+        Action::Reconcile { source, rpc } => return reconcile(&source, &rpc).await,
+        Action::Confirm { payment, transaction } => {
+            payment.source.books().await?.0.confirm(&payment.id, &transaction).await?
+        }
+        Action::Void(payment) => payment.source.books().await?.0.void(&payment.id).await?,
+        Action::Keep(payment) => payment.source.books().await?.0.keep(&payment.id).await?,
+        Action::Refund { payment, transaction: Some(hash) } => {
+            payment.source.books().await?.0.record_refund(&payment.id, &hash).await?
+        }
+        Action::Refund { payment: One { id, source }, transaction: None } => {
+            let (books, ledger, config) = source.books().await?;
+            let network = ledger.get(&id).await?.with_context(|| format!("there is no payment {id}"))?.terms.network;
+            let lacking =
+                format!("there is no refund_key for {network}; add one, or record a refund with --transaction");
+            books.pay_refund(&id, &config.refund_key(&network)?.context(lacking)?).await?
+        }
+    };
+    let refund = if entry.refund.is_empty() { String::new() } else { format!(", in {}", entry.refund) };
+    Ok(say(&format!("{} {} from {} is {}{refund}.", entry.money(), entry.symbol, entry.payer, entry.stage))?)
+}
+
+async fn reconcile(source: &Source, nodes: &[String]) -> Result<()> {
+    let mut books = source.books().await?.0;
+    for node in nodes {
+        let (network, url) = node.split_once('=').context("a node is written as NETWORK=URL")?;
+        let url = fondaco::identity::secret::resolve(url, "".as_ref()).map_err(anyhow::Error::msg)?;
+        books = books.node(network.parse::<Network>().map_err(anyhow::Error::msg)?, url.parse().context("--rpc")?, 1);
+    }
+    let mut counts = BTreeMap::<_, u64>::new();
+    let tell = |entry: &Entry, finding| {
+        *counts.entry(finding).or_default() += 1;
+        let _ = match finding {
+            Finding::Updated => say(&format!("{} is now {}", entry.id, entry.stage)),
+            Finding::Disagrees => say(&format!("{} is {}, and the chain lacks its transfer", entry.id, entry.stage)),
+            _ => Ok(()),
+        };
+    };
+    books.reconcile(tell).await?;
+    let [agree, updated, open, unchecked, disagree] =
+        [Finding::Agrees, Finding::Updated, Finding::Open, Finding::Unchecked, Finding::Disagrees]
+            .map(|it| counts.get(&it).unwrap_or(&0));
+    say(&format!("{agree} agree, {updated} updated, {open} still open, {unchecked} not checked, {disagree} disagree"))?;
+    ensure!(*disagree == 0, "the ledger and the chain disagree");
+    Ok(())
+}

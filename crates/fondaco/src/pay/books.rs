@@ -1,0 +1,219 @@
+//! What an operator does with the ledger.
+
+use fondaco_evm::{Chain, Key, Outage, Sought, Transfer};
+use fondaco_pay::{Code, Entry, Fault, Network, Outcome, Signer as _, Stage, fingerprint};
+use fondaco_store::StoreError;
+use url::Url;
+
+use super::Ledger;
+
+/// A ledger, and the nodes to check it against. It works whether or not a server is running.
+pub struct Books {
+    ledger: Ledger,
+    nodes: Vec<(Network, Url, u64)>,
+}
+
+/// Why the books were not changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BooksError {
+    /// It cannot be done to this payment.
+    #[error("{0}")]
+    Refused(String),
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The node failed.
+    #[error(transparent)]
+    Node(#[from] Outage),
+}
+
+/// What the chain says of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    /// The same as the ledger.
+    Agrees,
+    /// More than the ledger did, which now says so too.
+    Updated,
+    /// Nothing final yet.
+    Open,
+    /// There is no node for its network, or we cannot read its payload.
+    Unchecked,
+    /// The ledger has a transfer that the chain has not.
+    Disagrees,
+}
+
+type Result<T> = std::result::Result<T, BooksError>;
+
+fn refuse<T>(cause: impl Into<String>) -> Result<T> {
+    Err(BooksError::Refused(cause.into()))
+}
+
+impl Books {
+    /// With no nodes yet.
+    pub fn new(ledger: Ledger) -> Self {
+        Self { ledger, nodes: Vec::new() }
+    }
+
+    /// Reads `network` through the node at `rpc`, and counts a transfer once its block has `confirmations`.
+    #[must_use]
+    pub fn node(mut self, network: Network, rpc: Url, confirmations: u64) -> Self {
+        self.nodes.push((network, rpc, confirmations));
+        self
+    }
+
+    /// Checks every entry against its chain, and tells of each. Outcomes that the ledger lacks are written into it.
+    pub async fn reconcile(&self, mut tell: impl FnMut(&Entry, Finding)) -> Result<()> {
+        let mut chains = Vec::new();
+        for (network, ..) in &self.nodes {
+            chains.extend(self.chain(network, None).await?.map(|chain| (network, chain)));
+        }
+        let mut page = self.ledger.page_after(None).await?;
+        while !page.is_empty() {
+            for entry in &mut page {
+                let finding =
+                    match chains.iter().find(|(network, _)| **network == entry.terms.network).zip(Sought::of(entry)) {
+                        Some(((_, chain), sought)) => self.compare(entry, chain, &sought).await?,
+                        None => Finding::Unchecked,
+                    };
+                tell(entry, finding);
+            }
+            page = self.ledger.page_after(page.last()).await?;
+        }
+        Ok(())
+    }
+
+    async fn compare(&self, entry: &mut Entry, chain: &Chain, sought: &Sought) -> Result<Finding> {
+        if entry.stage.has_moved() {
+            let is_there = chain.confirms(&entry.transaction, sought).await?
+                || matches!(chain.look_up(sought).await?, Some(Outcome::Paid { .. }));
+            let is_back = entry.stage != Stage::Refunded || chain.confirms(&entry.refund, &sought.reversed()).await?;
+            return Ok(if is_there && is_back { Finding::Agrees } else { Finding::Disagrees });
+        }
+        // A payment that is held is its task's to change.
+        let outcome = if entry.stage == Stage::Held { None } else { chain.look_up(sought).await? };
+        match (outcome, entry.stage) {
+            (None | Some(Outcome::Dead(_)), Stage::Void) => Ok(Finding::Agrees),
+            (None, _) => Ok(Finding::Open),
+            (Some(outcome), _) => {
+                entry.conclude(outcome);
+                Ok(if self.ledger.post(entry).await? { Finding::Updated } else { Finding::Open })
+            }
+        }
+    }
+
+    /// Says that a payment whose outcome was unknown was made in `transaction`. Its task then goes on.
+    pub async fn confirm(&self, id: &str, transaction: &str) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::Settling, Stage::Failed, Stage::Void, Stage::Signed]).await?;
+        let outcome = match self.chain(&entry.terms.network, None).await?.zip(Sought::of(&entry)) {
+            Some((chain, sought)) => match chain.look_up(&sought).await? {
+                Some(paid @ Outcome::Paid { .. }) => paid,
+                _ => return refuse("the chain does not have this payment"),
+            },
+            None => {
+                let transfer = entry.authorization.is_none().then(|| transaction.into());
+                Outcome::Paid { transaction: transaction.into(), payer: None, transfer }
+            }
+        };
+        entry.conclude(outcome);
+        self.post(entry).await
+    }
+
+    /// Says that such a payment was not made. Its task then fails.
+    pub async fn void(&self, id: &str) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::Pending, Stage::Settling, Stage::Signed]).await?;
+        // One of a buyer's is watched for as long as it could still land.
+        entry.conclude(if entry.stage == Stage::Signed { Outcome::Dead } else { Outcome::Refused }(Fault::ours()));
+        self.post(entry).await
+    }
+
+    /// Keeps a payment that waits for review.
+    pub async fn keep(&self, id: &str) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::Review]).await?;
+        entry.advance(Stage::Earned);
+        self.post(entry).await
+    }
+
+    /// Notes a refund that was made by other means.
+    pub async fn record_refund(&self, id: &str, transaction: &str) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
+        if let Some((chain, sought)) = self.chain(&entry.terms.network, None).await?.zip(Sought::of(&entry))
+            && !chain.confirms(transaction, &sought.reversed()).await?
+        {
+            return refuse(format!(
+                "that transaction does not send {} {} to {}",
+                entry.money(),
+                entry.symbol,
+                entry.payer
+            ));
+        }
+        entry.refund = transaction.into();
+        entry.advance(Stage::Refunded);
+        self.post(entry).await
+    }
+
+    /// Sends the amount back to the payer from the account of `key`, which also pays the gas.
+    ///
+    /// The refund is an authorization whose nonce comes from the payment's id. So however often this is called, and
+    /// wherever it is cut short, the token pays it once.
+    pub async fn pay_refund(&self, id: &str, key: &Key) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
+        let terms = fondaco_pay::Terms { pay_to: entry.payer.clone(), ..entry.terms.clone() };
+        let chain = self.chain(&terms.network, Some(key.clone())).await?.filter(|_| key.can_pay(&terms));
+        let Some(chain) = chain else {
+            return refuse("paying a refund needs an EIP-3009 asset, and an rpc for its network");
+        };
+        let (sender, mut draft) = key.draft(&terms);
+        draft.nonce = format!("0x{}{}", fingerprint(&["refund", id]), entry.id);
+        let (first_sender, since) = entry.refund_start.get_or_insert((sender.clone(), chain.height().await?)).clone();
+        if first_sender != sender {
+            return refuse(format!(
+                "this refund was begun from {first_sender}; go on with that key, or it could be paid twice"
+            ));
+        }
+        entry.advance(Stage::Refunding);
+        entry = self.post(entry).await?;
+        draft.unused_at = Some(since);
+        let transfer = key.sign(&terms, &draft).await.ok().as_ref().and_then(Transfer::read);
+        let sought = Sought::of(&Entry::new(Stage::Signed, terms.clone(), &Default::default(), sender, Some(draft)));
+        let Some((transfer, sought)) = transfer.zip(sought) else { return refuse("the refund cannot be signed") };
+        match chain.settle(&transfer, &terms, &sought, [0; 2], false).await {
+            Outcome::Paid { transaction, .. } => entry.refund = transaction,
+            Outcome::Refused(fault) | Outcome::Dead(fault) => {
+                let lack = if fault.code == Code::InsufficientFunds { entry.symbol.as_str() } else { "gas" };
+                return refuse(format!(
+                    "the refund was not sent ({}); see that {first_sender} has {lack}, and try again",
+                    fault.reason
+                ));
+            }
+        }
+        entry.advance(Stage::Refunded);
+        self.post(entry).await
+    }
+
+    async fn entry(&self, id: &str, allowed: &[Stage]) -> Result<Entry> {
+        let Some(entry) = self.ledger.get(id).await? else { return refuse(format!("there is no payment {id}")) };
+        if allowed.contains(&entry.stage) {
+            return Ok(entry);
+        }
+        let allowed = Vec::from_iter(allowed.iter().map(Stage::to_string)).join(", ");
+        refuse(format!("the payment is {}, and this is for one that is: {allowed}", entry.stage))
+    }
+
+    async fn post(&self, mut entry: Entry) -> Result<Entry> {
+        match self.ledger.post(&mut entry).await? {
+            true => Ok(entry),
+            false => refuse("the payment has changed meanwhile, or its transaction is credited to another"),
+        }
+    }
+
+    async fn chain(&self, network: &Network, relayer: Option<Key>) -> Result<Option<Chain>> {
+        let node = self.nodes.iter().find(|node| node.0 == *network).zip(network.chain_id());
+        let Some(((_, url, confirmations), id)) = node else { return Ok(None) };
+        let chain = Chain::new(id, url.clone(), *confirmations, relayer);
+        match chain.other_id().await? {
+            Some(other) => refuse(format!("the node of {network} has the chain id {other}, not {id}")),
+            None => Ok(Some(chain)),
+        }
+    }
+}

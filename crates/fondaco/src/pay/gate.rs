@@ -1,0 +1,159 @@
+//! The one place where payments are judged, whichever way they come.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use fondaco_evm::Outage;
+use fondaco_pay::{Asset, Code, Entry, Fault, Offer, Payment, Terms, fingerprint, unix_time};
+use fondaco_protocol::{Error, ErrorKind};
+use fondaco_store::{Lookup, Scope, TaskId};
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::{
+    Ledger, Payments, Tariff,
+    cashier::Waiters,
+    till::{Tendered, Till},
+};
+use crate::engine::store_failed;
+
+/// How long a start waits for chains and facilitators. Those that are down are checked before their first payment.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Gate {
+    pub(crate) ledger: Ledger,
+    pub(super) tills: Tills,
+    pub(super) waiters: Waiters,
+}
+
+pub(crate) struct Tills(pub(super) Vec<Till>);
+
+/// What a payment is.
+pub(crate) enum Verdict {
+    /// Sound, and not claimed so far.
+    Good(Box<Entry>),
+    Refused(Fault),
+    /// This task has claimed it. The payment is public once it is settled, and its secret id is not.
+    Used {
+        task: TaskId,
+        has_its_id: bool,
+    },
+    /// Its secret id is that of another payment.
+    Conflict,
+}
+
+impl Tills {
+    pub(crate) fn new(payments: &Payments) -> Self {
+        Self(payments.rails.iter().cloned().map(Till::new).collect())
+    }
+
+    /// Refuses settings that a chain or a facilitator contradicts.
+    pub(crate) async fn check(&self, is_durable: bool) -> Result<(), String> {
+        let check = async |till: &Till| {
+            let network = &till.rail.network;
+            match timeout(STARTUP_PATIENCE, till.mismatch()).await.unwrap_or(Err(Outage("there is no answer".into()))) {
+                Ok(Some(mismatch)) => return Err(mismatch.into()),
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!(%network, %error, "payments cannot be checked, and are put off until they can")
+                }
+            }
+            match is_durable || timeout(STARTUP_PATIENCE, till.is_local()).await.unwrap_or(false) {
+                true => Ok(()),
+                false => Err(format!(
+                    "{network}: a store in memory forgets payments and debts, so it is only for a local chain"
+                )),
+            }
+        };
+        join_all(self.0.iter().map(check)).await.into_iter().collect()
+    }
+
+    pub(super) fn on_network_of(&self, terms: &Terms) -> Option<&Till> {
+        self.0.iter().find(|till| till.rail.network == terms.network)
+    }
+}
+
+impl Gate {
+    pub(crate) fn new(ledger: Ledger, tills: Tills) -> Arc<Self> {
+        Arc::new(Self { ledger, tills, waiters: Waiters::default() })
+    }
+
+    /// A fresh offer. One for a network that is not EVM needs a word from its facilitator, and is left out without.
+    pub(crate) async fn offer(&self, tariff: &Tariff) -> Result<Offer, Error> {
+        let (mut offer, mut outage) = (tariff.offer.clone(), None);
+        for mut terms in std::mem::take(&mut offer.accepts) {
+            let facilitator = self.tills.on_network_of(&terms).and_then(|till| till.facilitator.as_ref());
+            if let Some(facilitator) = facilitator.filter(|_| terms.network.chain_id().is_none()) {
+                let Ok(kind) = facilitator.kind(&terms).await.map_err(|error| outage = Some(error)) else { continue };
+                terms.extra = kind.iter().flat_map(|kind| kind.extra.clone()).chain(terms.extra).collect();
+            }
+            offer.accepts.push(terms);
+        }
+        outage.filter(|_| offer.accepts.is_empty()).map_or(Ok(offer), |outage| Err(unavailable(&outage)))
+    }
+
+    /// Judges a payment against `offer`, which is our own record. It claims nothing.
+    pub(crate) async fn judge(&self, offer: &Offer, payment: &Payment, buyer: &Scope) -> Result<Verdict, Error> {
+        let find = async |lookup| self.ledger.find(lookup).await.map_err(store_failed);
+        let used = |task: Option<TaskId>, has_its_id| {
+            task.map_or(Verdict::Refused(Fault::duplicate()), |task| Verdict::Used { task, has_its_id })
+        };
+        let alias =
+            payment.identifier.as_deref().map(|id| fingerprint(&[&buyer.agent, &buyer.tenant, &buyer.owner, id]));
+        // Before the terms, which may have changed since.
+        if let Some(alias) = &alias
+            && let Some((earlier, task)) = find(Lookup::Alias(alias.clone())).await?
+        {
+            let is_same =
+                Tendered::read(&earlier.terms, &Asset::default(), payment).is_ok_and(|it| it.entry.id == earlier.id);
+            return Ok(if is_same { used(task, true) } else { Verdict::Conflict });
+        }
+        let (till, tendered) = match self.read(offer, payment) {
+            Ok(read) => read,
+            Err(fault) => return Ok(Verdict::Refused(fault)),
+        };
+        if let Some((earlier, task)) = find(Lookup::Payment(tendered.entry.id.clone())).await? {
+            return Ok(used(task, alias.is_some() && earlier.alias == alias));
+        }
+        let mut entry = match till.verify(tendered).await.map_err(|outage| unavailable(&outage))? {
+            Ok(entry) => entry,
+            Err(fault) => return Ok(Verdict::Refused(fault)),
+        };
+        (entry.alias, entry.resource) = (alias, offer.resource.url.clone());
+        (entry.tenant, entry.owner) = (buyer.tenant.clone(), buyer.owner.clone());
+        Ok(Verdict::Good(Box::new(entry)))
+    }
+
+    fn read(&self, offer: &Offer, payment: &Payment) -> Result<(&Till, Tendered), Fault> {
+        let mut readings = Vec::new();
+        for terms in payment.terms_in(offer)? {
+            if let Some((till, asset)) = self.tills.0.iter().find_map(|till| Some((till, till.asset_of(terms)?))) {
+                readings.push((till, Tendered::read(terms, asset, payment)?));
+            }
+        }
+        readings.sort_by_cached_key(|(_, tendered)| std::cmp::Reverse(tendered.fit()));
+        let withdrawn =
+            || Fault::new(Code::SettlementFailed, "invalid_payment_requirements", "the offer has been withdrawn");
+        readings.into_iter().next().ok_or_else(withdrawn)
+    }
+}
+
+/// How long work may go on before a payment that is held must be settled. `None` if it cannot be held at all.
+pub(crate) fn time_to_hold(entry: &Entry) -> Option<Duration> {
+    let left = entry.authorization.as_ref()?.valid_before.saturating_sub(unix_time());
+    left.checked_sub((left / 2).clamp(15, 60)).map(Duration::from_secs)
+}
+
+/// Logs the cause, which is not for buyers.
+fn unavailable(outage: &Outage) -> Error {
+    static LOGGED_IN_SECOND: AtomicU64 = AtomicU64::new(0);
+    if LOGGED_IN_SECOND.swap(unix_time(), Ordering::Relaxed) != unix_time() {
+        tracing::error!(error = %outage, "payments cannot be verified");
+    }
+    Error::new(ErrorKind::Unavailable, "Payments cannot be taken at the moment; send the same one again")
+}

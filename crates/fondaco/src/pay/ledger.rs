@@ -1,0 +1,122 @@
+//! The ledger in a store.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use fondaco_pay::{Book, Entry};
+use fondaco_protocol::Micros;
+use fondaco_store::{Access, Location, Lookup, Posting, Result, Store, StoreError, TaskId};
+
+use crate::{Limits, StartError, batcher::Batcher};
+
+/// All payments to a server and by it. Clones are the same ledger.
+#[derive(Clone)]
+pub struct Ledger {
+    pub(super) store: Arc<dyn Store>,
+    postings: Arc<Batcher<Posting>>,
+}
+
+/// The next step of `entry`.
+pub(crate) fn posting_of(entry: &Entry, task: Option<TaskId>) -> Posting {
+    Posting {
+        payment: entry.id.clone(),
+        step: entry.step + 1,
+        is_due: entry.stage.is_due(),
+        created: Micros(entry.created),
+        number: entry.number.map(|number| number as i64),
+        alias: entry.alias.clone(),
+        transfer: entry
+            .transfer
+            .as_ref()
+            .filter(|_| entry.number.is_none())
+            .map(|it| format!("{} {it}", entry.terms.network.id())),
+        task,
+        body: serde_json::to_string(entry).expect("an entry is JSON"),
+    }
+}
+
+fn entry_of(posting: &Posting) -> Result<Entry> {
+    let damaged = |error| StoreError::Damaged(format!("payment {}: {error}", posting.payment));
+    let mut entry: Entry = serde_json::from_str(&posting.body).map_err(damaged)?;
+    entry.step = posting.step;
+    Ok(entry)
+}
+
+impl Ledger {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, postings: Arc::new(Batcher::new()) }
+    }
+
+    /// The ledger of a store that exists, whether or not a server is using that.
+    pub async fn open(store: &str) -> Result<Self, StartError> {
+        Self::open_or(store, false).await
+    }
+
+    /// The same, or else of a new store.
+    pub async fn open_or_create(store: &str) -> Result<Self, StartError> {
+        Self::open_or(store, true).await
+    }
+
+    async fn open_or(store: &str, creates: bool) -> Result<Self, StartError> {
+        let location: Location = store.parse().map_err(|fault| StartError::Settings(format!("{fault}")))?;
+        let mut opened = location.open(Access::Operator).await;
+        for _ in 0..100 {
+            if !creates || !matches!(opened, Err(StoreError::Missing)) {
+                break;
+            }
+            match location.open(Access::Server { lease: Limits::default().lease }).await {
+                Ok(created) => created.close().await,
+                // Another process is creating it.
+                Err(StoreError::InUse) => tokio::time::sleep(Duration::from_millis(50)).await,
+                Err(cause) => return Err(StartError::Store { location: location.to_string(), cause }),
+            }
+            opened = location.open(Access::Operator).await;
+        }
+        opened.map(Self::new).map_err(|cause| StartError::Store { location: location.to_string(), cause })
+    }
+
+    /// The payment with this id.
+    pub async fn get(&self, id: &str) -> Result<Option<Entry>> {
+        Ok(self.find(Lookup::Payment(id.into())).await?.map(|(entry, _)| entry))
+    }
+
+    /// The next payments after `last`, the oldest first. There are none at the end.
+    pub async fn page_after(&self, last: Option<&Entry>) -> Result<Vec<Entry>> {
+        let (created, id) = last.map(|last| (last.created, last.id.clone())).unwrap_or_default();
+        self.store.postings(Lookup::CreatedAfter(Micros(created), id)).await?.iter().map(entry_of).collect()
+    }
+
+    /// Lets go of the store.
+    pub async fn close(self) {
+        self.store.close().await;
+    }
+
+    /// A payment, and the task that claimed it.
+    pub(crate) async fn find(&self, lookup: Lookup) -> Result<Option<(Entry, Option<TaskId>)>> {
+        self.store.postings(lookup).await?.first().map(|posting| Ok((entry_of(posting)?, posting.task))).transpose()
+    }
+
+    /// Stores the next step of an entry, and says whether nobody else had taken it.
+    pub(super) async fn post(&self, entry: &mut Entry) -> Result<bool> {
+        let store = self.store.clone();
+        let write = move |postings| {
+            let store = store.clone();
+            async move { store.post(postings).await }
+        };
+        let is_applied = self.postings.submit(posting_of(entry, None), write).await?;
+        entry.step += u32::from(is_applied);
+        Ok(is_applied)
+    }
+}
+
+#[async_trait]
+impl Book for Ledger {
+    async fn spending_after(&self, count: u64) -> Result<Vec<Entry>, String> {
+        let page = self.store.postings(Lookup::NumberAfter(count as i64)).await;
+        page.and_then(|page| page.iter().map(entry_of).collect()).map_err(|error| error.to_string())
+    }
+
+    async fn record(&self, entry: &mut Entry) -> Result<bool, String> {
+        self.post(entry).await.map_err(|error| error.to_string())
+    }
+}

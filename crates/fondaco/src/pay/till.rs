@@ -1,0 +1,137 @@
+//! A rail at work: reading and verifying the payments on one network.
+
+use std::time::Duration;
+
+use fondaco_evm::{Chain, Outage, Sought, Transfer};
+use fondaco_pay::{Asset, Code, Entry, Fault, Payment, Stage, Terms, fingerprint, is_same};
+use tokio::sync::OnceCell;
+
+use super::{Rail, facilitator::Service};
+
+pub(super) struct Till {
+    pub(super) rail: Rail,
+    pub(super) facilitator: Option<Service>,
+    pub(super) chain: Option<Chain>,
+    mismatch: OnceCell<Option<String>>,
+}
+
+/// A payment that has been read, and not checked.
+pub(super) struct Tendered {
+    pub(super) entry: Entry,
+    transfer: Option<Transfer>,
+}
+
+impl Tendered {
+    pub(super) fn read(terms: &Terms, asset: &Asset, payment: &Payment) -> Result<Self, Fault> {
+        let unreadable = || Fault::named("invalid_payload");
+        let transfer =
+            terms.is_eip3009().then(|| Transfer::read(&payment.payload).ok_or_else(unreadable)).transpose()?;
+        let payer = transfer.as_ref().map(|it| it.payer().to_string()).unwrap_or_default();
+        let mut entry =
+            Entry::new(Stage::Pending, terms.clone(), asset, payer, transfer.as_ref().map(Transfer::authorization));
+        if transfer.is_none() {
+            entry.id = fingerprint(&[&entry.id, &payment.payload.to_string()]);
+        }
+        entry.payload = Some(payment.payload.clone());
+        Ok(Self { entry, transfer })
+    }
+
+    /// How well it fits its terms, to choose among several.
+    pub(super) fn fit(&self) -> (bool, bool) {
+        let terms = &self.entry.terms;
+        self.transfer.as_ref().map_or((false, false), |it| (it.is_signed_by_key(terms), it.check(terms).is_ok()))
+    }
+}
+
+impl Till {
+    pub(super) fn new(rail: Rail) -> Self {
+        let chain = rail.network.chain_id().zip(rail.rpc.clone());
+        let chain = chain.map(|(id, url)| Chain::new(id, url, rail.confirmations, rail.relayer_key.clone()));
+        Self { facilitator: rail.facilitator.clone().map(Service::new), chain, rail, mismatch: OnceCell::new() }
+    }
+
+    /// The asset of `terms`, if they are this till's to take.
+    pub(super) fn asset_of(&self, terms: &Terms) -> Option<&Asset> {
+        let is_ours = terms.network == self.rail.network && is_same(&terms.pay_to, &self.rail.pay_to);
+        self.rail.assets.iter().find(|asset| is_ours && is_same(&asset.address, &terms.asset))
+    }
+
+    /// The setting that the chain or the facilitator contradicts, if there is one. They are asked until they answer.
+    pub(super) async fn mismatch(&self) -> Result<Option<&str>, Outage> {
+        let ask = async || {
+            for asset in &self.rail.assets {
+                let terms = self.rail.terms(asset, 0, Duration::ZERO);
+                if let Some(chain) = &self.chain
+                    && let Some((key, fault)) = chain.mismatch(&terms, asset.decimals).await?
+                {
+                    return Ok(Some(format!("{}: {key}: {fault}", self.rail.network)));
+                }
+                if let Some(facilitator) = &self.facilitator
+                    && facilitator.kind(&terms).await?.is_none()
+                {
+                    return Ok(Some(format!(
+                        "{}: facilitator: it does not list this network as supported",
+                        self.rail.network
+                    )));
+                }
+            }
+            Ok::<_, Outage>(None)
+        };
+        Ok(self.mismatch.get_or_try_init(ask).await?.as_deref())
+    }
+
+    /// Whether no real money can come through it.
+    pub(super) async fn is_local(&self) -> bool {
+        match &self.chain {
+            _ if matches!(self.rail.network.chain_id(), Some(1337 | 31337)) => true,
+            Some(chain) => chain.is_local().await,
+            None => false,
+        }
+    }
+
+    /// Checks a payment, with outside calls only for what cannot be told here.
+    pub(super) async fn verify(
+        &self,
+        Tendered { mut entry, transfer }: Tendered,
+    ) -> Result<Result<Entry, Fault>, Outage> {
+        let forged = || Ok(Err(Fault::named("invalid_exact_evm_signature")));
+        if let Some(Err(fault)) = transfer.as_ref().map(|it| it.check(&entry.terms)) {
+            return Ok(Err(fault));
+        }
+        let is_plain = transfer.as_ref().is_none_or(|it| it.is_signed_by_key(&entry.terms));
+        if !is_plain && !self.rail.contract_wallets {
+            let detail = "the payer's key did not sign this, and contract wallets are not taken here";
+            return Ok(Err(Fault::new(Code::InvalidSignature, "invalid_exact_evm_signature", detail)));
+        }
+        // A wallet's signature can look like anything, so it is a forgery only if the payer is no wallet.
+        if let (false, Some(transfer), Some(chain)) = (is_plain, &transfer, &self.chain)
+            && !transfer.names_a_factory()
+            && !chain.has_code(transfer.payer()).await?
+        {
+            return forged();
+        }
+        if let Some(mismatch) = self.mismatch().await? {
+            return Err(Outage(mismatch.into()));
+        }
+        let block = match (&self.facilitator, self.chain.as_ref().zip(transfer)) {
+            (Some(facilitator), on_chain) => {
+                match facilitator.verify(&entry).await? {
+                    Ok(payer) if entry.payer.is_empty() => entry.payer = payer.unwrap_or_default(),
+                    Ok(_) => {}
+                    Err(fault) => return Ok(Err(fault)),
+                }
+                let Some(((chain, _), sought)) = on_chain.zip(Sought::of(&entry)) else { return Ok(Ok(entry)) };
+                chain.unused_at(&sought).await?.ok_or_else(Fault::duplicate)
+            }
+            (None, Some((chain, transfer))) => {
+                let verdict = chain.verify(&transfer, &entry.terms, is_plain, &self.rail.wallet_factories).await?;
+                verdict.inspect(|cleared| entry.gas = cleared.gas).map(|cleared| cleared.block)
+            }
+            (None, None) => return Err(Outage("nobody can settle these terms".into())),
+        };
+        Ok(block.map(|block| {
+            entry.authorization.iter_mut().for_each(|authorization| authorization.unused_at = Some(block));
+            entry
+        }))
+    }
+}
