@@ -25,14 +25,14 @@ pub(crate) fn run(place: &Place, arguments: &[&str], input: &[u8]) -> (i32, Vec<
 }
 
 /// A command on a real terminal.
-struct Terminal {
+pub(crate) struct Terminal {
     child: Child,
-    master: File,
+    pub(crate) master: File,
     shown: String,
 }
 
 impl Terminal {
-    fn run(place: &Place, arguments: &[&str]) -> Self {
+    pub(crate) fn run(place: &Place, arguments: &[&str]) -> Self {
         let master =
             pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC).unwrap();
         pty::unlockpt(&master).unwrap();
@@ -43,7 +43,7 @@ impl Terminal {
         Self { child, master: master.into(), shown: String::new() }
     }
 
-    fn expect(&mut self, text: &str) {
+    pub(crate) fn expect(&mut self, text: &str) {
         while !self.shown.contains(text) {
             let mut bytes = [0; 4096];
             let length = self.master.read(&mut bytes).unwrap_or_else(|_| panic!("{text:?} is not in {:?}", self.shown));

@@ -37,6 +37,7 @@ mod isolation;
 mod listing;
 mod outages;
 mod outbound;
+mod payments;
 mod postgres_database;
 mod quotas;
 mod reloading;

@@ -3,6 +3,7 @@
 mod client;
 mod place;
 mod postgres;
+mod priced;
 mod process;
 mod proxy;
 mod receiver;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Refusal, message, reply_to, state, status_text, text, with};
 pub use place::Place;
 pub use postgres::Cluster;
+pub use priced::{priced, rail};
 pub use process::{Process, binary};
 pub use proxy::Proxy;
 pub use receiver::Receiver;

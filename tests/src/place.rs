@@ -72,7 +72,7 @@ impl Place {
     /// One of the workspace's programs, to be run in the folder.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(binary(program));
-        command.current_dir(self.folder.path());
+        command.current_dir(self.folder.path()).env("XDG_STATE_HOME", self.folder.path());
         command
     }
 }

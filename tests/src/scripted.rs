@@ -23,7 +23,7 @@ pub fn counted(chunks: usize) -> String {
     (0..chunks).map(|number| format!("{number},")).collect()
 }
 
-async fn play(turn: &Turn) -> Result<Option<Reply>> {
+pub(crate) async fn play(turn: &Turn) -> Result<Option<Reply>> {
     for step in turn.text().split(';') {
         let (verb, rest) = step.trim().split_once(' ').unwrap_or((step.trim(), ""));
         let numbers: Vec<u64> = rest.split(' ').map_while(|word| word.parse().ok()).collect();
@@ -89,6 +89,9 @@ async fn play(turn: &Turn) -> Result<Option<Reply>> {
                 let (values, peer) = (serde_json::to_string(turn.caller_values())?, turn.is_from_trusted_peer());
                 turn.write(format!("{}/{} {values} {peer}", turn.tenant(), turn.owner())).await?;
             }
+            "receipt" => turn.write(turn.receipt().ok_or("there is no receipt")?.transaction).await?,
+            "keys" => turn.write(turn.message().metadata.keys().cloned().collect::<String>()).await?,
+            "artifacts" => turn.write(turn.artifacts().await?.len().to_string()).await?,
             "conversation" => turn.write(turn.conversation_key()).await?,
             "reply" => return Ok(Some(Reply::new(rest))),
             "ask" => return Err(Stop::ask(rest)),

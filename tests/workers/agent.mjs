@@ -35,6 +35,7 @@ serve({
       turn.save({ was: text });
       throw new Stop(`because ${text}`);
     }
+    if (text === "receipt") return turn.receipt.transaction;
     if (text === "raise") throw new Error("the password is hunter2");
     const earlier = [turn.history, await turn.contextHistory()].map((messages) => messages.map((it) => it.text));
     return [turn.number, turn.saved, ...earlier, turn.caller.owner, turn.conversation];

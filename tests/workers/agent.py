@@ -41,6 +41,8 @@ async def talk(text, turn):
     if text in stops:
         turn.save({"was": text})
         raise stops[text](f"because {text}")
+    if text == "receipt":
+        return turn.receipt["transaction"]
     if text == "raise":
         raise ValueError("the password is hunter2")
     earlier = [[it.text for it in messages] for messages in (turn.history, await turn.context_history_async())]

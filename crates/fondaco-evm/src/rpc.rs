@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use alloy_primitives::{Address, B256, Bytes, U64, U128};
-use alloy_sol_types::SolCall;
+use alloy_sol_types::{SolCall, decode_revert_reason};
 use fondaco_client::{
     Outbound,
     http::{HeaderMap, HeaderValue, Method, header::CONTENT_TYPE},
@@ -37,11 +37,14 @@ impl Outage {
 pub(crate) struct Objection {
     code: i64,
     pub(crate) message: String,
+    /// Some nodes give a contract's reason only here, as it was returned.
+    pub(crate) data: Value,
 }
 
 impl Objection {
     pub(crate) fn says(&self, words: &[&str]) -> bool {
-        let message = self.message.to_lowercase();
+        let returned = Bytes::deserialize(&self.data).ok().and_then(|data| decode_revert_reason(&data));
+        let message = format!("{} {}", self.message, returned.unwrap_or_default()).to_lowercase();
         words.iter().any(|word| message.contains(word))
     }
 

@@ -35,6 +35,7 @@ struct Simulation {
 #[serde(rename_all = "camelCase")]
 struct Simulated {
     gas_used: U64,
+    return_data: Value,
     error: Option<Objection>,
 }
 
@@ -125,7 +126,12 @@ impl Chain {
         };
         match (deployed.error, moved.error) {
             (Some(_), _) => refuse("the wallet's factory does not deploy it"),
-            (_, Some(objection)) => Ok(Err(fault_of(&objection))),
+            (_, Some(mut objection)) => {
+                if objection.data.is_null() {
+                    objection.data = moved.return_data;
+                }
+                Ok(Err(fault_of(&objection)))
+            }
             _ => Ok(Ok(Cleared { block: block.to(), gas: [moved.gas_used, deployed.gas_used].map(with_margin) })),
         }
     }
