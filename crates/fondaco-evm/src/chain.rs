@@ -23,7 +23,7 @@ use crate::{
     relayer::{Job, Sent, keep_relaying},
     rpc::Rpc,
     token,
-    watcher::{self, Watch},
+    watcher::{self, Search, Watch},
 };
 
 /// How often a transfer that would work is sent, if it keeps not landing.
@@ -137,14 +137,19 @@ impl Chain {
     pub async fn look_up(&self, sought: &Sought) -> Result<Option<Outcome>, Outage> {
         let (tell, mut told) = oneshot::channel();
         let watch = Watch::new(sought.clone(), self.start_of(sought).await?, tell);
-        watcher::look(&self.rpc, self.confirmations, &mut [watch]).await?;
+        let (mut search, mut watches) = (Search::new(&self.rpc, self.confirmations), [watch]);
+        while !search.look(&mut watches).await? {}
         Ok(told.try_recv().ok())
     }
 
-    /// Whether `transaction` holds the transfer.
-    pub async fn confirms(&self, transaction: &str, sought: &Sought) -> Result<bool, Outage> {
-        let Ok(hash) = transaction.parse() else { return Ok(false) };
-        Ok(watcher::receipt_logs(&self.rpc, hash).await?.iter().flatten().any(|log| watcher::is_transfer(log, sought)))
+    /// How many transfers like this one `transaction` has, if it is newer than the authorization's claim.
+    pub async fn transfers_in(&self, transaction: &str, sought: &Sought) -> Result<usize, Outage> {
+        let Ok(hash) = transaction.parse() else { return Ok(0) };
+        let logs = watcher::receipt_logs(&self.rpc, hash).await?.unwrap_or_default();
+        Ok(logs
+            .iter()
+            .filter(|log| Some(log.block_number.to()) > sought.unused_at && watcher::is_transfer(log, sought))
+            .count())
     }
 
     /// Sends the transfer, and waits for its outcome. `is_fresh` says that it has just been verified, and never sent.

@@ -3,7 +3,7 @@
 //! It keeps nothing on disk. An authorization can be used only once, so the worst that a crash can cost is some gas.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -100,15 +100,17 @@ struct Shift<'a> {
     market: Fees,
     /// Payers' balances in that block, by token and payer.
     balances: HashMap<(Address, Address), U256>,
+    /// Those who have paid lately, and so may have spent what they had when they were checked.
+    payers: HashSet<Address>,
     progress: (Instant, U64),
 }
 
 pub(crate) async fn keep_relaying(rpc: Arc<Rpc>, key: Key, chain_id: u64, mut arrivals: UnboundedReceiver<Job>) {
     while let Some(first) = arrivals.recv().await {
-        let (slots, mined, has_begun, block, market, balances) = Default::default();
+        let (slots, mined, has_begun, block, market, balances, payers) = Default::default();
         let (rpc, key, waiting, progress) = (&*rpc, &key, [first].into(), (Instant::now(), U64::ZERO));
         let mut shift =
-            Shift { rpc, key, chain_id, waiting, slots, mined, has_begun, block, market, balances, progress };
+            Shift { rpc, key, chain_id, waiting, slots, mined, has_begun, block, market, balances, payers, progress };
         while !shift.waiting.is_empty() || shift.slots.values().any(|slot| slot.job().is_some()) {
             if let Err(error) = shift.step().await {
                 tracing::warn!(%error, "the relayer will try again");
@@ -172,6 +174,9 @@ impl Shift<'_> {
         while self.slots.last_key_value().is_some_and(|(_, slot)| slot.job().is_none() && !slot.is_out) {
             self.slots.pop_last();
         }
+        if self.payers.len() > 16 * MOST_IN_FLIGHT {
+            self.payers.clear();
+        }
         let mut promised = HashMap::<_, U256>::new();
         for job in self.slots.values().filter_map(|slot| slot.job.as_ref()) {
             job.spends.map(|(payer, value)| *promised.entry((job.to, payer)).or_default() += value);
@@ -179,9 +184,7 @@ impl Shift<'_> {
         for _ in 0..self.waiting.len().min(MOST_IN_FLIGHT.saturating_sub(self.slots.len())) {
             if let Job { to, spends: Some((payer, value)), .. } = self.waiting[0] {
                 let before = promised.get(&(to, payer)).copied().unwrap_or_default();
-                let has_others = !before.is_zero()
-                    || self.waiting.iter().skip(1).any(|it| it.spends.is_some_and(|it| it.0 == payer));
-                if has_others && self.balance(to, payer).await? < before + value {
+                if !self.payers.insert(payer) && self.balance(to, payer).await? < before + value {
                     match before.is_zero() {
                         true => drop(self.waiting.pop_front().map(|job| job.tell.send(Sent::Over))),
                         false => self.waiting.rotate_left(1),

@@ -91,7 +91,7 @@ pub(crate) struct Log {
 
 #[derive(Deserialize)]
 struct Reply {
-    id: usize,
+    id: Option<usize>,
     #[serde(default)]
     result: Value,
     error: Option<Objection>,
@@ -118,7 +118,10 @@ impl Rpc {
         method: &str,
         params: Value,
     ) -> Result<Result<T, Objection>, Outage> {
-        let Reply { result, error, .. } = self.post(request(0, method, params)).await?;
+        let Reply { id, result, error } = self.post(request(0, method, params)).await?;
+        if id.is_none() && error.is_none() {
+            return Err(Outage("the node's answer is not JSON-RPC".into()));
+        }
         let unreadable = |error| Outage(format!("the node's answer to {method} cannot be read: {error}"));
         error.map_or_else(|| serde_json::from_value(result).map(Ok).map_err(unreadable), |error| Ok(Err(error)))
     }
@@ -126,18 +129,20 @@ impl Rpc {
     /// Sends transactions in one request, which keeps their order, and gives the node's objection to each.
     pub(crate) async fn broadcast(&self, transactions: &[Bytes]) -> Result<Vec<Option<Objection>>, Outage> {
         const METHOD: &str = "eth_sendRawTransaction";
-        let mut replies: Vec<Reply> = match transactions {
-            [one] => vec![self.post(request(0, METHOD, json!([one]))).await?],
-            _ => {
-                self.post(transactions.iter().enumerate().map(|(id, it)| request(id, METHOD, json!([it]))).collect())
-                    .await?
+        if transactions.len() > 1 {
+            let batch = transactions.iter().enumerate().map(|(id, it)| request(id, METHOD, json!([it])));
+            let mut replies = Vec::<Reply>::deserialize(self.post::<Value>(batch.collect()).await?).unwrap_or_default();
+            replies.sort_by_key(|reply| reply.id);
+            if replies.iter().map(|reply| reply.id).eq((0..transactions.len()).map(Some)) {
+                return Ok(replies.into_iter().map(|reply| reply.error).collect());
             }
-        };
-        replies.sort_by_key(|reply| reply.id);
-        match replies.iter().map(|reply| reply.id).eq(0..transactions.len()) {
-            true => Ok(replies.into_iter().map(|reply| reply.error).collect()),
-            false => Err(Outage("the node did not answer each call of a batch".into())),
         }
+        // Some nodes take no batches.
+        let mut objections = Vec::new();
+        for transaction in transactions {
+            objections.push(self.try_ask::<Value>(METHOD, json!([transaction])).await?.err());
+        }
+        Ok(objections)
     }
 
     /// What a contract's function gives as of `block`. `None` if there is no such function.

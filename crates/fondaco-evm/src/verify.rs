@@ -6,6 +6,7 @@ use alloy_primitives::{Address, Bytes, U64};
 use fondaco_pay::{Code, Fault, Terms};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::{Chain, Outage, Transfer, rpc::Objection};
 
@@ -13,6 +14,8 @@ use crate::{Chain, Outage, Transfer, rpc::Objection};
 const MOST_GAS: [u64; 2] = [1_000_000, 2_000_000];
 /// How long one estimate serves for the plain transfers after it. On some chains the gas follows another chain's fees.
 const ESTIMATE_AGE: Duration = Duration::from_secs(10);
+/// How long a transfer waits for another's estimate before it makes its own.
+const ESTIMATE_WAIT: Duration = Duration::from_secs(1);
 /// How long a payer that has no code is taken to stay so.
 const CODELESS_AGE: Duration = Duration::from_secs(10);
 
@@ -85,7 +88,9 @@ impl Chain {
         if !is_plain {
             return self.estimate(transfer, terms).await;
         }
-        let mut usual = self.usual_gas.lock().await;
+        let Ok(mut usual) = timeout(ESTIMATE_WAIT, self.usual_gas.lock()).await else {
+            return self.estimate(transfer, terms).await;
+        };
         let Some(&(gas, _)) = usual.get(&terms.asset).filter(|(_, since)| since.elapsed() < ESTIMATE_AGE) else {
             // Under the lock, so that a burst makes one estimate. A node runs a call many times over for that.
             let verdict = self.estimate(transfer, terms).await?;

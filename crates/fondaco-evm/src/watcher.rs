@@ -9,7 +9,7 @@ use std::{
 use alloy_primitives::{B256, U64, U256};
 use alloy_sol_types::SolEvent;
 use fondaco_pay::{Code, Fault, Outcome};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc::UnboundedReceiver, oneshot},
     time::timeout_at,
@@ -21,38 +21,68 @@ use crate::{
     token::{AuthorizationCanceled, AuthorizationUsed, Transfer, authorizationStateCall},
 };
 
-/// Within what public nodes allow for one `eth_getLogs`.
+/// How many blocks one `eth_getLogs` covers at first. It is halved for a node that objects.
 const MOST_BLOCKS: u64 = 500;
 const MOST_TOPICS: usize = 500;
-/// How long to wait before looking again for an authorization that was used and is in no log that we have seen.
-const RESCAN_PAUSE: Duration = Duration::from_mins(1);
+/// So that one who is far behind keeps no new payment waiting.
+const SCANS_PER_LOOK: usize = 10;
+/// A node that lags gives no logs and no error, so a search that finds nothing is repeated, ever less often.
+const FIRST_REPEAT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Watch {
     sought: Sought,
     /// The last block that it has been looked for in.
     scanned: u64,
-    rescanned: Option<Instant>,
+    began: Instant,
+    repeat_at: Instant,
+    /// Whether it is known to have been used before it lapsed.
+    is_used: bool,
+    /// Whether the node has failed it in this look.
+    is_put_off: bool,
     tell: Option<oneshot::Sender<Outcome>>,
 }
 
 impl Watch {
     pub(crate) fn new(sought: Sought, since: u64, tell: oneshot::Sender<Outcome>) -> Self {
-        Self { sought: Sought { unused_at: Some(since), ..sought }, scanned: since, rescanned: None, tell: Some(tell) }
+        let (sought, began) = (Sought { unused_at: Some(since), ..sought }, Instant::now());
+        Self {
+            sought,
+            scanned: since,
+            began,
+            repeat_at: began + FIRST_REPEAT,
+            is_used: false,
+            is_put_off: false,
+            tell: Some(tell),
+        }
     }
 
     fn end(&mut self, outcome: Outcome) {
         self.tell.take().map(|tell| tell.send(outcome));
     }
+
+    fn is_behind(&self, head: Block) -> bool {
+        self.tell.is_some() && !self.is_put_off && self.scanned < head.number.to()
+    }
+}
+
+/// Looks for authorizations in a chain's logs.
+pub(crate) struct Search<'a> {
+    rpc: &'a Rpc,
+    confirmations: u64,
+    blocks: u64,
+    /// What has put a watch off in this look. The others go on.
+    failure: Option<Outage>,
 }
 
 pub(crate) async fn keep_watching(rpc: Arc<Rpc>, confirmations: u64, mut arrivals: UnboundedReceiver<Watch>) {
     let (mut watches, mut newest, mut is_failing) = (Vec::<Watch>::new(), Instant::now(), false);
+    let mut search = Search::new(&rpc, confirmations);
     loop {
         watches.retain(|watch| watch.tell.as_ref().is_some_and(|tell| !tell.is_closed()));
         if watches.is_empty() {
             let Some(first) = arrivals.recv().await else { return };
             watches.push(first);
-            newest = Instant::now();
+            (newest, search) = (Instant::now(), Search::new(&rpc, confirmations));
         }
         let mut next_look = tokio::time::Instant::now() + pause_after(newest.elapsed());
         while let Ok(Some(watch)) = timeout_at(next_look, arrivals.recv()).await {
@@ -60,19 +90,13 @@ pub(crate) async fn keep_watching(rpc: Arc<Rpc>, confirmations: u64, mut arrival
             (newest, next_look) =
                 (Instant::now(), next_look.min(tokio::time::Instant::now() + pause_after(Duration::ZERO)));
         }
-        let looked = look(&rpc, confirmations, &mut watches).await;
+        let looked = search.look(&mut watches).await;
+        if matches!(looked, Ok(false)) {
+            newest = Instant::now();
+        }
         if let (false, Err(error)) = (std::mem::replace(&mut is_failing, looked.is_err()), looked) {
             tracing::warn!(%error, "the chain cannot be read, so payments stay pending");
         }
-    }
-}
-
-/// The newest block that has enough confirmations.
-pub(crate) async fn confirmed(rpc: &Rpc, confirmations: u64) -> Result<Block, Outage> {
-    let head = rpc.head().await?;
-    match confirmations {
-        ..=1 => Ok(head),
-        _ => rpc.block(json!(head.number.saturating_sub(U64::from(confirmations - 1)))).await,
     }
 }
 
@@ -81,69 +105,113 @@ pub(crate) async fn is_used(rpc: &Rpc, sought: &Sought, block: Block) -> Result<
     rpc.view(sought.token, call, block.number).await?.ok_or(Outage("the token has no authorizationState".into()))
 }
 
-pub(crate) async fn look(rpc: &Rpc, confirmations: u64, watches: &mut [Watch]) -> Result<(), Outage> {
-    let head = confirmed(rpc, confirmations).await?;
-    for watch in watches.iter_mut().filter(|watch| watch.sought.valid_before <= head.timestamp.to()) {
-        if watch.rescanned.is_some_and(|then| then.elapsed() < RESCAN_PAUSE) {
-            continue;
-        }
-        // A node that lags gives no logs and no error. But it cannot give the state of a block that it lacks.
-        if is_used(rpc, &watch.sought, head).await? {
-            (watch.scanned, watch.rescanned) = (watch.sought.unused_at.unwrap_or(0), Some(Instant::now()));
-        } else {
-            let detail = "the authorization expired unused";
-            watch.end(Outcome::Dead(Fault { detail: detail.into(), ..Fault::ours() }));
-        }
+impl<'a> Search<'a> {
+    pub(crate) fn new(rpc: &'a Rpc, confirmations: u64) -> Self {
+        Self { rpc, confirmations, blocks: MOST_BLOCKS, failure: None }
     }
-    let is_open = |watch: &Watch| watch.tell.is_some();
-    while let Some(after) = watches.iter().filter(|it| is_open(it)).map(|it| it.scanned).min()
-        && after < head.number.to()
-    {
-        let through = (after + MOST_BLOCKS).min(head.number.to());
-        let mut behind = Vec::from_iter(watches.iter_mut().filter(|it| is_open(it) && it.scanned < through));
-        for some in behind.chunks_mut(MOST_TOPICS) {
-            scan(rpc, some, after, through).await?;
-        }
-    }
-    Ok(())
-}
 
-async fn scan(rpc: &Rpc, watches: &mut [&mut Watch], after: u64, through: u64) -> Result<(), Outage> {
-    let words = |field: fn(&Sought) -> B256| BTreeSet::from_iter(watches.iter().map(|watch| field(&watch.sought)));
-    let tokens = BTreeSet::from_iter(watches.iter().map(|watch| watch.sought.token));
-    let logs = async |topics, first: U64, last: U64| {
-        let filter = json!([{"address": tokens, "fromBlock": first, "toBlock": last, "topics": topics}]);
-        rpc.ask::<Vec<Log>>("eth_getLogs", filter).await
-    };
-    let kinds = [AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
-    let uses = logs(json!([kinds, null, words(|it| it.nonce)]), U64::from(after + 1), U64::from(through)).await?;
-    let blocks = || uses.iter().map(|log| log.block_number);
-    let transfers = match blocks().min().zip(blocks().max()) {
-        Some((first, last)) => {
-            logs(json!([Transfer::SIGNATURE_HASH, null, words(|it| it.to.into_word())]), first, last).await?
+    /// Says whether all have been looked for up to the newest block that has enough confirmations.
+    pub(crate) async fn look(&mut self, watches: &mut [Watch]) -> Result<bool, Outage> {
+        let mut head = self.rpc.head().await?;
+        if self.confirmations > 1 {
+            head = self.rpc.block(json!(head.number.saturating_sub(U64::from(self.confirmations - 1)))).await?;
         }
-        None => Vec::new(),
-    };
-    let transfers: HashMap<_, _> = transfers.iter().map(|log| ((log.transaction_hash, log.log_index), log)).collect();
-    let uses: HashMap<_, _> = uses.iter().filter_map(|log| Some(((log.address, log.topics.get(1..)?), log))).collect();
-    for watch in watches {
-        let sought = &watch.sought;
-        let topics = [sought.from.into_word(), sought.nonce];
-        // One that is older than the claim was not made for it.
-        let Some(used) =
-            uses.get(&(sought.token, &topics[..])).filter(|log| Some(log.block_number.to()) > sought.unused_at)
-        else {
-            watch.scanned = through;
-            continue;
-        };
-        let next = transfers.get(&(used.transaction_hash, used.log_index.saturating_add(U64::ONE)));
-        let outcome = match next.filter(|log| used.topics[0] == kinds[0] && is_transfer(log, sought)) {
-            Some(log) => paid(log),
-            None => outcome_by_receipt(rpc, used, sought).await?,
-        };
-        watch.end(outcome);
+        for watch in watches.iter_mut() {
+            watch.is_put_off = false;
+            // Unlike logs, the state of a block cannot be given by a node that lacks it.
+            if !watch.is_used && watch.sought.valid_before <= head.timestamp.to() {
+                match is_used(self.rpc, &watch.sought, head).await {
+                    Ok(true) => watch.is_used = true,
+                    Ok(false) => watch.end(Outcome::Dead(Fault {
+                        detail: "the authorization expired unused".into(),
+                        ..Fault::ours()
+                    })),
+                    Err(outage) => self.failure = Some(outage),
+                }
+            }
+        }
+        for _ in 0..SCANS_PER_LOOK {
+            let scanned = || watches.iter().filter(|it| it.is_behind(head)).map(|it| it.scanned);
+            let Some(newest) = scanned().max() else { break };
+            let after = scanned().filter(|scanned| scanned + self.blocks > newest).min().unwrap_or(newest);
+            let near = watches.iter_mut().filter(|it| it.is_behind(head) && it.scanned >= after);
+            let through = (after + self.blocks).min(head.number.to());
+            for some in Vec::from_iter(near).chunks_mut(MOST_TOPICS) {
+                if let Err(outage) = self.scan(some, after, through).await {
+                    some.iter_mut().for_each(|watch| watch.is_put_off = true);
+                    self.failure = Some(outage);
+                }
+            }
+        }
+        let (is_done, now) = (!watches.iter().any(|watch| watch.is_behind(head)), Instant::now());
+        for watch in watches.iter_mut().filter(|watch| watch.scanned >= head.number.to() && watch.repeat_at <= now) {
+            (watch.scanned, watch.repeat_at) = (watch.sought.unused_at.unwrap_or(0), now + watch.began.elapsed());
+        }
+        self.failure.take().map_or(Ok(is_done), Err)
     }
-    Ok(())
+
+    /// `None` if the node wants fewer blocks at a time, which it then gets.
+    async fn logs(
+        &mut self,
+        watches: &[&mut Watch],
+        topics: Value,
+        first: U64,
+        last: U64,
+    ) -> Result<Option<Vec<Log>>, Outage> {
+        let tokens = BTreeSet::from_iter(watches.iter().map(|watch| watch.sought.token));
+        let filter = json!([{"address": tokens, "fromBlock": first, "toBlock": last, "topics": topics}]);
+        match self.rpc.try_ask("eth_getLogs", filter).await? {
+            Err(_) if last > first => {
+                self.blocks = self.blocks.min((last - first).to::<u64>().div_ceil(2));
+                Ok(None)
+            }
+            logs => Ok(Some(logs?)),
+        }
+    }
+
+    async fn scan(&mut self, watches: &mut [&mut Watch], after: u64, through: u64) -> Result<(), Outage> {
+        let words = |field: fn(&Sought) -> B256| BTreeSet::from_iter(watches.iter().map(|watch| field(&watch.sought)));
+        let kinds = [AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
+        let (of_uses, of_transfers) = (
+            json!([kinds, null, words(|it| it.nonce)]),
+            json!([Transfer::SIGNATURE_HASH, null, words(|it| it.to.into_word())]),
+        );
+        let Some(uses) = self.logs(watches, of_uses, U64::from(after + 1), U64::from(through)).await? else {
+            return Ok(());
+        };
+        let blocks = || uses.iter().map(|log| log.block_number);
+        // These only spare a call for each receipt.
+        let transfers = match blocks().min().zip(blocks().max()) {
+            Some((first, last)) => {
+                self.logs(watches, of_transfers, first, last).await.ok().flatten().unwrap_or_default()
+            }
+            None => Vec::new(),
+        };
+        let transfers: HashMap<_, _> =
+            transfers.iter().map(|log| ((log.transaction_hash, log.log_index), log)).collect();
+        let uses: HashMap<_, _> =
+            uses.iter().filter_map(|log| Some(((log.address, log.topics.get(1..)?), log))).collect();
+        for watch in watches {
+            let sought = &watch.sought;
+            let topics = [sought.from.into_word(), sought.nonce];
+            // One that is older than the claim was not made for it.
+            let Some(used) =
+                uses.get(&(sought.token, &topics[..])).filter(|log| Some(log.block_number.to()) > sought.unused_at)
+            else {
+                watch.scanned = through;
+                continue;
+            };
+            let next = transfers.get(&(used.transaction_hash, used.log_index.saturating_add(U64::ONE)));
+            match next.filter(|log| used.topics[0] == kinds[0] && is_transfer(log, sought)) {
+                Some(log) => watch.end(paid(log)),
+                None => match outcome_by_receipt(self.rpc, used, sought).await {
+                    Ok(outcome) => watch.end(outcome),
+                    Err(outage) => (watch.is_put_off, self.failure) = (true, Some(outage)),
+                },
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A payer can sign two transfers with one nonce, so the use alone proves nothing. Its transfer is the log after it,

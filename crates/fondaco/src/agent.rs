@@ -164,7 +164,10 @@ impl Agent {
             let resource =
                 Resource { url: format!("a2a:{id}/{}", skill.id), description: skill.card.description.clone() };
             let tariff = skill.pricing.tariff(payments, resource).map(|tariff| skill.tariff = tariff);
+            let remembers = skill.pricing.settles_after && skill.makes_checkpoints();
             let fault = Self::id_fault(&skill.id)
+                .or(remembers
+                    .then_some("another agent would remember work that was not paid for, so it must settle first"))
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
                 .or(skill.places.as_ref().filter(|places| places.count() == 0).map(|_| "concurrency is zero"))
                 .map(String::from)

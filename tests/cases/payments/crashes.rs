@@ -83,7 +83,7 @@ async fn work_that_is_cut_short_runs_again_or_is_owed_back(place: Place) {
     let (owed, earned) = (Stage::RefundOwed, Stage::Earned);
     assert_eq!(
         (market.stages().await, market.takings().await),
-        (vec![owed, earned, owed, Stage::Void, earned, owed], 5 * PRICE)
+        (vec![owed, earned, owed, Stage::Failed, earned, owed], 5 * PRICE)
     );
 }
 
@@ -123,7 +123,7 @@ async fn kills_at_random_keep_the_books(place: Place) {
             Stage::RefundOwed | Stage::Review => {
                 assert!(standing(task) == SERVED && !refund(task).is_null() && runs <= 1)
             }
-            _ => assert_eq!((stage, state(task), text(task).as_str()), (Stage::Void, "FAILED", "")),
+            _ => assert_eq!((stage, state(task), text(task).as_str()), (Stage::Failed, "FAILED", "")),
         }
     }
     let moved = entries.iter().filter(|entry| entry.stage.has_moved()).count() as u128;

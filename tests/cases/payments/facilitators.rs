@@ -1,5 +1,7 @@
 //! Settling through a facilitator: the reference one, and mocks for what it cannot be made to do.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fondaco::{
     identity::{Algorithm, SecretKey, Signer},
@@ -30,7 +32,9 @@ async fn the_reference_facilitator_settles_and_its_outages_are_not_the_buyers_fa
     let (_server, client) = market.serve().await;
     assert_eq!(text(&client.send(message("@free say x")).await), "x");
     let offer = client.send(market.counted("run", "say x")).await;
-    let order = paying_for(&offer, identified(market.payment().await, "a-secret-of-the-buyer"));
+    let mut payment = identified(market.payment().await, "a-secret-of-the-buyer");
+    payment["payload"]["permit2Authorization"] = json!({"from": "a secret second payment"});
+    let order = paying_for(&offer, payment);
     let broken = json!({"isValid": false, "invalidReason": "unexpected_verify_error: 10.1.2.3"});
     for fault in [None, Some(Fault::Answer(429, secret)), Some(Fault::Answer(500, broken)), Some(Fault::CutAfter)] {
         fault.into_iter().for_each(|fault| relay.spoil_all("/verify", fault));
@@ -55,8 +59,15 @@ async fn the_reference_facilitator_settles_and_its_outages_are_not_the_buyers_fa
         standing(&client.send(market.order("run", "say x").await).await),
         "INPUT_REQUIRED payment-failed INSUFFICIENT_FUNDS"
     );
-    market.reaches(&[Stage::Earned, Stage::Earned, Stage::Void, Stage::Void]).await;
-    assert_eq!((market.runs(), market.takings().await), (2, 2 * PRICE));
+    // It says so too when its own call to the node has timed out.
+    let (mut tries, doubtful) = (0, refusal("invalid_exact_evm_transaction_failed"));
+    relay.spoil(move |seen| {
+        tries += usize::from(seen.name == "/settle");
+        (tries == 1).then(|| doubtful.clone())
+    });
+    assert_eq!(standing(&client.send(market.order("run", "say x").await).await), SERVED);
+    market.reaches(&[Stage::Earned, Stage::Earned, Stage::Void, Stage::Void, Stage::Earned]).await;
+    assert_eq!((market.runs(), market.takings().await), (3, 3 * PRICE));
 }
 
 async fn with_a_node_an_unknown_outcome_is_found_on_the_chain(place: Place) {
@@ -109,7 +120,7 @@ async fn without_a_node_an_unknown_outcome_waits_for_the_facilitator_or_the_oper
 
     // The money moves, the answer is lost, and from then on the facilitator only refuses.
     let mut tasks = Vec::new();
-    for fault in [Fault::CutAfter, Fault::CutAfter, Fault::Hang] {
+    for fault in [Fault::CutAfter, Fault::CutAfter, Fault::Answer(504, Value::Null)] {
         let seen = relay.seen("/settle").len();
         relay.spoil_all("/settle", fault);
         tasks.push(client.start(market.order("run", "say x").await).await);
@@ -127,6 +138,8 @@ async fn without_a_node_an_unknown_outcome_waits_for_the_facilitator_or_the_oper
     assert_eq!(standing(&client.settled(&tasks[1]).await), SERVED);
     assert_eq!(market.fondaco(&["ledger", "void", &entries[3].id]).0, 0);
     assert_eq!((standing(&client.settled(&tasks[2]).await).as_str(), market.runs()), (FAILED, 3));
+    // Only a job that has stopped asking can get it this far.
+    market.reaches(&[Stage::Earned, Stage::Earned, Stage::Earned, Stage::Void]).await;
 }
 
 async fn a_payload_that_we_cannot_read_is_settled_first_and_its_transaction_counts_once(place: Place) {
@@ -179,4 +192,26 @@ async fn a_payload_that_we_cannot_read_is_settled_first_and_its_transaction_coun
         (token.header.kid.as_deref(), &token.claims["uris"][0]),
         (Some("key-id"), &json!(format!("POST {}/x402/settle", &mock.url[7..])))
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_that_comes_while_the_database_is_away_is_kept() {
+    let database = Place::postgres();
+    let (proxy, url) = Proxy::start(&database.store).await;
+    let mut market = Market::new(Place::at(url)).await;
+    let (_facilitator, relay) = market.facilitate(false).await;
+    let server = market.spawn();
+    market.chain.ask("evm_setAutomine", json!([false])).await;
+    let task = server.client.start(market.order("run", "say x").await).await;
+    eventually("a transaction", async || {
+        (market.chain.sent_by(market.relayer.address(), "pending").await == 1).then_some(())
+    })
+    .await;
+    proxy.silent.store(true, SeqCst);
+    eventually("the outage to show", async || (server.client.health().await == 503).then_some(())).await;
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    market.chain.ask("evm_mine", json!([])).await;
+    relay.has_seen("/settle", 1).await;
+    proxy.silent.store(false, SeqCst);
+    assert_eq!((standing(&server.client.settled(&task).await).as_str(), relay.seen("/settle").len()), (SERVED, 1));
 }

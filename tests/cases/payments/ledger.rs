@@ -118,6 +118,7 @@ async fn a_refund_is_paid_once_and_to_the_payer(place: Place) {
         (market.chain.send(ADMIN, &market.seller, PRICE).await, market.chain.send(ADMIN, BUYER, PRICE).await);
     refused(&["refund", &ids[1], "--transaction", astray.as_str().unwrap()], "does not send 0.05 USDC");
     assert_eq!(market.fondaco(&["ledger", "refund", &ids[1], "--transaction", right.as_str().unwrap()]).0, 0);
+    refused(&["refund", &ids[2], "--transaction", right.as_str().unwrap()], "not for this payment");
     assert_eq!(market.fondaco(&["ledger", "keep", &ids[2]]).0, 0);
     assert_eq!(market.stages().await, [Stage::Refunded, Stage::Refunded, Stage::Earned, Stage::Earned]);
     assert!(market.fondaco(&["ledger", "reconcile"]).1.starts_with("4 agree"));

@@ -203,7 +203,7 @@ async fn each_ending_has_its_place_in_the_ledger(place: Place) {
     let held = client.start(market.order("after", "say MARKER; wait").await).await;
     market.has_run(11).await;
     assert_eq!(text(&client.cancel(&held).await.unwrap()), "");
-    stages.extend([Stage::Void; 3]);
+    stages.extend([Stage::Failed; 3]);
     assert_eq!((market.stages().await, market.takings().await), (stages, 9 * PRICE));
 }
 
@@ -237,6 +237,8 @@ async fn one_payment_covers_so_many_turns(place: Place) {
     assert_eq!((text(&asked).as_str(), market.takings().await), ("one", 2 * PRICE));
     let failed = client.send(reply_to(&asked, "fail No")).await;
     assert_eq!((refund(&failed), market.stages().await), (&json!("review"), vec![Stage::Earned, Stage::Review]));
+    let asked = client.send(market.order("run", "ask Here is your answer. More?").await).await;
+    assert_eq!(refund(&client.send(reply_to(&asked, "fail No")).await), "review");
 }
 
 async fn when_settling_fails_nothing_runs_or_nothing_leaves(place: Place) {
@@ -320,7 +322,8 @@ async fn unpaid_offers_are_limited_and_expire(place: Place) {
         standing(&Client::from_address(&client.url, "127.0.0.2".parse().ok()).send(message("say x")).await),
         OFFERED
     );
-    assert_eq!(standing(&client.send(market.order("run", "say x").await).await), SERVED);
+    let upfront = market.order("run", "say x").await;
+    assert_eq!([standing(&client.send(upfront.clone()).await), standing(&client.send(upfront).await)], [SERVED; 2]);
     client.send(paying_for(&tasks[0], market.payment().await)).await;
     client.cancel(&tasks[1]).await.unwrap();
     for _ in 0..2 {

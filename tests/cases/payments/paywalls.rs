@@ -28,6 +28,7 @@ on_each_store!(
     the_reference_buyers_pay_and_each_kind_of_refusal_is_told_apart,
     a_payment_is_dead_on_every_route_and_only_its_id_gets_the_reply_again,
     a_route_that_fails_or_is_not_paid_for_is_owed_back_or_shows_nothing,
+    a_reply_that_cannot_reach_its_buyer_is_not_counted_as_served,
     no_path_binding_or_cache_gets_around_the_price,
 );
 
@@ -35,6 +36,7 @@ pub(super) struct Shop {
     pub(super) client: Client,
     pub(super) calls: Arc<AtomicUsize>,
     service: Service,
+    router: Router,
 }
 
 impl Shop {
@@ -43,6 +45,9 @@ impl Shop {
         let (paywall, counter) = (service.paywall(["$0.05"]).unwrap().description("A <b>report</b>"), calls.clone());
         let report = async move |receipt: Option<Extension<Receipt>>, body: String| {
             let number = counter.fetch_add(1, SeqCst);
+            while body.starts_with('/') && !std::path::Path::new(&body).exists() {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
             let status = if body == "break" { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK };
             let payer = receipt.and_then(|receipt| receipt.0.payer).unwrap_or_default();
             (
@@ -55,7 +60,7 @@ impl Shop {
             .route("/paid/report", any(report.clone()).layer(paywall.clone()))
             .route("/paid/after", any(report).layer(paywall.settle_after()))
             .merge(service.router());
-        Self { client: Client::new(listen(router).await), calls, service }
+        Self { client: Client::new(listen(router.clone()).await), calls, service, router }
     }
 
     /// The status, the JSON of the body or else its text, and the headers.
@@ -202,8 +207,25 @@ async fn a_route_that_fails_or_is_not_paid_for_is_owed_back_or_shows_nothing(pla
     );
     assert_eq!(
         (shop.calls.load(SeqCst), market.stages().await),
-        (0, vec![Stage::RefundOwed, Stage::Void, Stage::Failed, Stage::RefundOwed])
+        (0, vec![Stage::RefundOwed, Stage::Failed, Stage::Failed, Stage::RefundOwed])
     );
+}
+
+async fn a_reply_that_cannot_reach_its_buyer_is_not_counted_as_served(place: Place) {
+    let market = Market::new(place).await;
+    let (shop, go) = (Shop::open(&market).await, market.place.path("go"));
+    let mut router = shop.router.clone();
+    for (number, path) in (1..).zip(["report", "after"]) {
+        let request =
+            axum::http::Request::post(format!("/paid/{path}")).header("X-Payment", to_header(&market.payment().await));
+        tokio::select! {
+            _ = tower_service::Service::call(&mut router, request.body(axum::body::Body::from(go.clone())).unwrap()) => panic!(),
+            () = eventually("the route", async || (shop.calls.load(SeqCst) == number).then_some(())) => {}
+        }
+    }
+    market.place.write("go", "");
+    market.reaches(&[Stage::Review, Stage::Failed]).await;
+    assert_eq!(market.takings().await, PRICE);
 }
 
 async fn no_path_binding_or_cache_gets_around_the_price(place: Place) {

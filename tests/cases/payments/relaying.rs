@@ -19,6 +19,7 @@ on_each_store!(
     a_strangers_submission_counts_only_with_the_transfer_to_us,
     whatever_wallet_verifies_also_settles,
     a_payer_who_overdraws_costs_no_gas_for_each_try,
+    a_node_that_limits_ranges_takes_no_batches_and_lags_holds_nothing_up,
 );
 
 const SEND: &str = "eth_sendRawTransaction";
@@ -192,5 +193,32 @@ async fn a_payer_who_overdraws_costs_no_gas_for_each_try(place: Place) {
     let endings = Vec::from_iter(join_all(tasks.iter().map(|task| client.settled(task))).await.iter().map(standing));
     let count = |ending| endings.iter().filter(|it| *it == ending).count();
     assert_eq!((count(SERVED), count("INPUT_REQUIRED payment-failed INSUFFICIENT_FUNDS"), market.runs()), (2, 18, 2));
-    assert!(market.chain.sent_by(market.relayer.address(), "pending").await <= 3);
+    assert_eq!(market.chain.sent_by(market.relayer.address(), "pending").await, 2);
+}
+
+async fn a_node_that_limits_ranges_takes_no_batches_and_lags_holds_nothing_up(place: Place) {
+    let market = Market::new(place).await;
+    let server = market.spawn();
+    market.node.spoil_all("eth_getLogs", Fault::Hang);
+    let old = server.client.start(market.order("run", "say x").await).await;
+    eventually("the money", async || (market.takings().await == PRICE).then_some(())).await;
+    drop(server);
+    market.chain.ask("anvil_mine", json!([200])).await;
+    let mut has_lagged = false;
+    market.node.spoil(move |seen| {
+        let block = |end: &str| u64::from_str_radix(&seen.body["params"][0][end].as_str()?[2..], 16).ok();
+        let objection = json!({"id": null, "error": {"code": -32600, "message": "not on this plan"}});
+        match block("fromBlock").zip(block("toBlock")) {
+            _ if seen.body.is_array() => Some(Fault::Answer(400, objection)),
+            Some((first, last)) if last - first >= 10 => Some(Fault::Answer(400, objection)),
+            Some((first, _)) if first < 20 && !std::mem::replace(&mut has_lagged, true) => {
+                Some(Fault::Answer(200, json!({"id": 0, "result": []})))
+            }
+            _ => None,
+        }
+    });
+    let server = market.spawn();
+    let tasks = join_all(orders(&market, 20).await.into_iter().map(|order| server.client.start(order))).await;
+    all_served(&server.client, &[tasks, vec![old]].concat()).await;
+    assert_eq!((market.runs(), market.takings().await), (21, 21 * PRICE));
 }

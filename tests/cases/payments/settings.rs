@@ -56,6 +56,8 @@ async fn an_untouched_agent_becomes_paid_through_configuration_alone(place: Plac
     );
     market.configure(&format!("{agent}{dear}"), "");
     assert!(market.fondaco(&["check"]).2.contains("callers could get any of the agent's work"));
+    market.configure(&format!("{agent}price = '$0.05'\n{dear}\nsettle = 'after'"), "");
+    assert!(market.fondaco(&["check"]).2.contains("it must settle first"));
     market.configure(&format!("{agent}price = '$0.05'\n{dear}"), "");
 
     let server = serve(&market);

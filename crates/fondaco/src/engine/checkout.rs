@@ -28,6 +28,12 @@ pub(super) fn payment_in(message: &Message) -> Option<Payment> {
     Payment::read(message.metadata.get(keys::PAYLOAD)?.as_str().as_bytes())
 }
 
+/// Whether a message that is a duplicate brings a new payment for a task that still wants one.
+fn is_another_try(task: &Fold, payment: Option<&Payment>) -> bool {
+    let last = task.task().history.iter().rfind(|sent| sent.role == Role::User);
+    task.lifecycle().awaits_payment() && payment.is_some() && last.and_then(payment_in).as_ref() != payment
+}
+
 /// What to do about a message.
 enum Step {
     /// Log this event, which is an offer or the task's end.
@@ -71,7 +77,12 @@ impl Engine {
                 Step::Say(event) => match self.say(caller, &mut replay, [opening, event], claim).await {
                     Ok(said) => said,
                     Err(full) => {
-                        return self.repeat_or(caller, message, claim.filter(|_| payment.is_none()), full).await;
+                        let following = self.repeat_or(caller, message, claim, full.clone()).await?;
+                        return if is_another_try(&following.fold, payment.as_ref()) {
+                            Err(full)
+                        } else {
+                            Ok(following)
+                        };
                     }
                 },
             };
@@ -84,11 +95,8 @@ impl Engine {
                 Err(End::Superseded) if is_new => Replay::empty(task),
                 Err(End::Superseded) => self.replay_latest(&task.scope, task.id).await?,
                 Err(End::Duplicate(original)) => {
-                    // The same message with another payment is another try, though it has the same id.
                     let following = self.repeat(caller, message, original).await?;
-                    let last = following.fold.task().history.iter().rfind(|sent| sent.role == Role::User);
-                    let is_another = payment.is_some() && last.and_then(payment_in) != payment;
-                    if !(is_another && following.fold.lifecycle().awaits_payment()) {
+                    if !is_another_try(&following.fold, payment.as_ref()) {
                         return Ok(following);
                     }
                     claim = None;

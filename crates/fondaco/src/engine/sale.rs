@@ -160,11 +160,13 @@ impl Sale {
                 let fault =
                     Fault::new(Code::SettlementFailed, "not_charged", "the work was not done, so nothing was charged");
                 self.account.add(Receipt::failed(&self.entry.terms.network, &fault));
-                self.entry.conclude(Outcome::Dead(fault));
+                // Others have seen the authorization, and could still submit it.
+                self.entry.conclude(Outcome::Refused(fault));
             }
             TaskState::Canceled if !self.entry.has_begun => self.entry.owe("canceled before the work began"),
             TaskState::Rejected => self.entry.owe("the agent rejected the task"),
-            TaskState::Failed if rules.has_delivered() => {
+            // What ended an earlier turn may have been an answer too.
+            TaskState::Failed if rules.has_delivered() || rules.turn() > 1 => {
                 self.entry.note = "the work failed after some output".into();
                 self.entry.advance(Stage::Review);
             }
@@ -175,7 +177,7 @@ impl Sale {
         let (refund, ours) = match self.entry.stage {
             Stage::RefundOwed => (Some("owed"), "A refund is owed."),
             Stage::Review => (Some("review"), "The seller will review the payment."),
-            Stage::Void => (None, "Nothing was charged."),
+            Stage::Failed => (None, "Nothing was charged."),
             _ => (None, "The payment is settled."),
         };
         let is_agents = words.is_some();

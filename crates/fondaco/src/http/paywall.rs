@@ -43,7 +43,7 @@ const AGENT: &str = "(http)";
 /// The largest reply that is kept for a buyer who loses it.
 const KEPT_BYTES: u64 = 1 << 20;
 
-/// A price for HTTP routes: a tower layer, for `Router::route_layer`. [`Service::paywall`](crate::Service::paywall) makes one.
+/// A price for HTTP routes: a tower layer, for `MethodRouter::layer` or `Router::route_layer`. [`Service::paywall`](crate::Service::paywall) makes one.
 ///
 /// The route finds the [`Receipt`] among the request's extensions. If it answers with 400 or above, a refund is owed.
 #[derive(Clone)]
@@ -173,6 +173,8 @@ impl Paywall {
         let (id, mut ending) = (following.task_id(), Box::pin(following.into_end()));
         let fold = match timeout(patience, &mut ending).await {
             Ok(fold) => fold?,
+            // A reply that is held here is nowhere else.
+            Err(_) if !told.is_empty() => ending.await?,
             Err(_) if receipt_of(&engine.replay_latest(&self.scope, id).await?.fold)?.is_some() => ending.await?,
             Err(_) => return Ok(challenge::refuse(offer, Refused::Pending)),
         };
@@ -254,7 +256,8 @@ impl<S: Route> Work<S> {
         }
         match self.tell.send(reply) {
             _ if is_failure => Err(Stop::fail(format!("The route answered {status}."))),
-            Err(_) if !is_kept && turn.receipt().is_none() => Err(gone()),
+            // The route has done its work, so a payment that is settled waits for review, and is not simply owed back.
+            Err(_) if !is_kept => turn.write("The reply could not be sent.").await.and(Err(gone())),
             _ => Ok(()),
         }
     }

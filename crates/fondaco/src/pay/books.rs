@@ -1,7 +1,7 @@
 //! What an operator does with the ledger.
 
 use fondaco_evm::{Chain, Key, Outage, Sought, Transfer};
-use fondaco_pay::{Code, Entry, Fault, Network, Outcome, Signer as _, Stage, fingerprint};
+use fondaco_pay::{Code, Entry, Fault, Network, Outcome, Signer as _, Stage, fingerprint, is_same};
 use fondaco_store::StoreError;
 use url::Url;
 
@@ -85,9 +85,10 @@ impl Books {
 
     async fn compare(&self, entry: &mut Entry, chain: &Chain, sought: &Sought) -> Result<Finding> {
         if entry.stage.has_moved() {
-            let is_there = chain.confirms(&entry.transaction, sought).await?
+            let is_there = chain.transfers_in(&entry.transaction, sought).await? > 0
                 || matches!(chain.look_up(sought).await?, Some(Outcome::Paid { .. }));
-            let is_back = entry.stage != Stage::Refunded || chain.confirms(&entry.refund, &sought.reversed()).await?;
+            let is_back =
+                entry.stage != Stage::Refunded || chain.transfers_in(&entry.refund, &sought.reversed()).await? > 0;
             return Ok(if is_there && is_back { Finding::Agrees } else { Finding::Disagrees });
         }
         // A payment that is held is its task's to change.
@@ -138,10 +139,11 @@ impl Books {
     pub async fn record_refund(&self, id: &str, transaction: &str) -> Result<Entry> {
         let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
         if let Some((chain, sought)) = self.chain(&entry.terms.network, None).await?.zip(Sought::of(&entry))
-            && !chain.confirms(transaction, &sought.reversed()).await?
+            && chain.transfers_in(transaction, &sought.reversed()).await?
+                <= self.refunds_like(&entry, transaction).await?
         {
             return refuse(format!(
-                "that transaction does not send {} {} to {}",
+                "that transaction does not send {} {} to {}, or not for this payment",
                 entry.money(),
                 entry.symbol,
                 entry.payer
@@ -150,6 +152,19 @@ impl Books {
         entry.refund = transaction.into();
         entry.advance(Stage::Refunded);
         self.post(entry).await
+    }
+
+    /// How many refunds of this amount to this payer have been put down to `transaction`.
+    async fn refunds_like(&self, entry: &Entry, transaction: &str) -> Result<usize> {
+        let is_like = |it: &&Entry| {
+            is_same(&it.refund, transaction) && it.payer == entry.payer && it.terms.amount == entry.terms.amount
+        };
+        let (mut count, mut page) = (0, self.ledger.page_after(None).await?);
+        while !page.is_empty() {
+            count += page.iter().filter(is_like).count();
+            page = self.ledger.page_after(page.last()).await?;
+        }
+        Ok(count)
     }
 
     /// Sends the amount back to the payer from the account of `key`, which also pays the gas.

@@ -22,8 +22,9 @@ use super::{
 /// How often the ledger is read for what other replicas and operators have done.
 const POLL: Duration = Duration::from_millis(100);
 const STORE_PAUSE: Duration = Duration::from_millis(500);
-/// How often a facilitator that does not act is asked, before the payment fails.
-const MOST_UNTRIED: u32 = 4;
+/// How often a facilitator that does not act, or fails for reasons of its own, is asked before the payment fails.
+/// That takes seconds, in which a transaction that did go out lands and changes its answer.
+const MOST_TRIES: u32 = 5;
 /// For how many seconds after its authorization has lapsed a facilitator is asked again about an unknown outcome.
 const LAST_WORD: u64 = 300;
 /// For how many seconds a verification stands in for another look before sending.
@@ -32,18 +33,35 @@ const FRESH: u64 = 5;
 /// Those who wait for a payment to move on from a step.
 #[derive(Default)]
 pub(super) struct Waiters {
-    waiting: Mutex<Vec<(String, u32, oneshot::Sender<()>)>>,
+    waiting: Mutex<Vec<Waiter>>,
     has_news: Notify,
+}
+
+/// Dropping it wakes whoever waits.
+struct Waiter {
+    payment: String,
+    step: u32,
+    /// Whether it also wants to know that this server is no longer the chief.
+    is_cashier: bool,
+    wake: oneshot::Sender<()>,
+}
+
+impl Waiters {
+    async fn wait(&self, payment: &str, step: u32, is_cashier: bool) {
+        let (wake, woken) = oneshot::channel();
+        self.waiting.lock().push(Waiter { payment: payment.into(), step, is_cashier, wake });
+        if !is_cashier {
+            self.has_news.notify_one();
+        }
+        let _ = woken.await;
+    }
 }
 
 impl Gate {
     /// Waits until it is known whether the money of `entry` has moved, and gives the entry as it then is.
     pub(crate) async fn outcome(&self, mut entry: Entry) -> Entry {
         while entry.stage.is_in_flight() {
-            let (wake, woken) = oneshot::channel();
-            self.waiters.waiting.lock().push((entry.id.clone(), entry.step, wake));
-            self.waiters.has_news.notify_one();
-            let _ = woken.await;
+            self.waiters.wait(&entry.id, entry.step, false).await;
             entry = self.latest(&entry.id).await;
         }
         entry
@@ -58,17 +76,11 @@ impl Gate {
                 false => drop(timeout(POLL, self.waiters.has_news.notified()).await),
             }
             let is_chief = self.ledger.store.is_chief();
-            if !is_chief {
-                jobs.abort_all();
-            }
+            self.waiters.waiting.lock().retain(|it| !it.wake.is_closed() && (is_chief || !it.is_cashier));
             while jobs.try_join_next().is_some() {}
             let Ok(due) = self.ledger.store.due_payments().await else { continue };
             let steps: HashMap<_, _> = due.iter().map(|(id, step)| (id.as_str(), *step)).collect();
-            // Dropping a sender wakes its waiter.
-            self.waiters
-                .waiting
-                .lock()
-                .retain(|(id, step, wake)| steps.get(id.as_str()) == Some(step) && !wake.is_closed());
+            self.waiters.waiting.lock().retain(|it| steps.get(it.payment.as_str()) == Some(&it.step));
             handles.retain(|id, job| {
                 if !steps.contains_key(id.as_str()) {
                     job.abort();
@@ -97,7 +109,7 @@ impl Gate {
             }
         }
         if entry.stage == Stage::Settling {
-            let outcome = self.settle(till, &mut entry, is_untried).await;
+            let Some(outcome) = self.settle(till, &mut entry, is_untried).await else { return };
             entry = self.conclude(entry, outcome).await;
         }
         if entry.stage == Stage::Failed {
@@ -109,48 +121,77 @@ impl Gate {
         }
     }
 
-    async fn settle(&self, till: &Till, entry: &mut Entry, is_untried: bool) -> Outcome {
+    /// `None` if the payment is no longer this server's to settle.
+    async fn settle(&self, till: &Till, entry: &mut Entry, is_untried: bool) -> Option<Outcome> {
         let on_chain = till.chain.as_ref().zip(Sought::of(entry));
         match (&till.facilitator, on_chain, entry.payload.as_ref().and_then(Transfer::read)) {
             (Some(facilitator), Some((chain, sought)), _) => tokio::select! {
                 outcome = self.ask(facilitator, entry, is_untried) => outcome,
-                outcome = chain.watch(&sought) => outcome,
+                outcome = chain.watch(&sought) => Some(outcome),
             },
             (Some(facilitator), None, _) => self.ask(facilitator, entry, is_untried).await,
             (None, Some((chain, sought)), Some(transfer)) => {
                 let is_fresh = is_untried && entry.gas[0] > 0 && unix_time() < entry.made() + FRESH;
-                chain.settle(&transfer, &entry.terms, &sought, entry.gas, is_fresh).await
+                self.unless_relieved(entry, chain.settle(&transfer, &entry.terms, &sought, entry.gas, is_fresh)).await
             }
-            _ => pending().await,
+            _ => self.unless_relieved(entry, pending()).await,
         }
     }
 
+    /// Gives up `work` if another replica becomes the chief, or an operator decides the payment.
+    async fn unless_relieved<T>(&self, entry: &Entry, work: impl Future<Output = T>) -> Option<T> {
+        let relieved = async {
+            let (mut step, mut stage) = (entry.step, entry.stage);
+            while stage == Stage::Settling && self.ledger.store.is_chief() {
+                self.waiters.wait(&entry.id, step, true).await;
+                if self.ledger.store.is_chief() {
+                    Entry { step, stage, .. } = self.latest(&entry.id).await;
+                }
+            }
+        };
+        tokio::select! { biased; () = relieved => None, done = work => Some(done) }
+    }
+
     /// A refusal counts only while no earlier call can have moved the money. After that, asking again can only bring good
-    /// news, since a payment settles once however often it is sent.
-    async fn ask(&self, facilitator: &Service, entry: &mut Entry, mut is_untried: bool) -> Outcome {
+    /// news, since a payment settles once however often it is sent. A call is never cut short, or its answer would be lost.
+    async fn ask(&self, facilitator: &Service, entry: &mut Entry, is_untried: bool) -> Option<Outcome> {
         let lapses =
             entry.authorization.as_ref().map_or(entry.made() + entry.terms.max_timeout_seconds, |it| it.valid_before);
+        // Whether a transaction may be out whose hash we lack, and whether one may be though the facilitator denies it.
+        let (mut is_lost, mut is_doubtful) = (!is_untried, false);
         for tries in 1.. {
+            let is_nothing_out = !is_lost && entry.transaction.is_empty();
             let cause = match facilitator.settle(entry).await {
-                Attempt::Paid(outcome) => return outcome,
-                Attempt::Refused(fault, sent) if !sent.is_empty() && sent == entry.transaction => {
-                    return Outcome::Refused(fault);
+                Attempt::Paid(outcome) => return Some(outcome),
+                Attempt::Refused(fault, sent)
+                    if !is_lost
+                        && !is_doubtful
+                        && !sent.is_empty()
+                        && [&sent[..], ""].contains(&&*entry.transaction) =>
+                {
+                    entry.transaction = sent;
+                    return Some(Outcome::Refused(fault));
                 }
                 // It was unused when we claimed it, so whoever has used it has probably paid us.
-                Attempt::Refused(fault, _)
-                    if fault.code == Code::DuplicateNonce && (entry.authorization.is_some() || !is_untried) =>
-                {
+                Attempt::Refused(fault, _) if fault.code == Code::DuplicateNonce && entry.authorization.is_some() => {
                     break;
                 }
-                Attempt::Refused(fault, _) if is_untried => return Outcome::Refused(fault),
-                Attempt::Refused(fault, _) => fault.reason,
-                Attempt::Untried(outage) if is_untried && tries >= MOST_UNTRIED => {
+                Attempt::Refused(fault, _) if is_nothing_out && !is_doubtful => return Some(Outcome::Refused(fault)),
+                Attempt::Doubtful(fault) if is_nothing_out && tries >= MOST_TRIES => {
+                    return Some(Outcome::Refused(fault));
+                }
+                Attempt::Untried(outage) if is_nothing_out && !is_doubtful && tries >= MOST_TRIES => {
                     tracing::error!(payment = entry.id, "{outage}");
-                    return Outcome::Refused(Fault::ours());
+                    return Some(Outcome::Refused(Fault::ours()));
+                }
+                Attempt::Refused(fault, _) => fault.reason,
+                Attempt::Doubtful(fault) => {
+                    is_doubtful = true;
+                    fault.reason
                 }
                 Attempt::Untried(outage) => outage.0,
                 Attempt::Unknown(outage, sent) => {
-                    is_untried = false;
+                    is_lost |= sent.is_empty() || ![&sent[..], ""].contains(&&*entry.transaction);
                     if !sent.is_empty() && std::mem::replace(&mut entry.transaction, sent) != entry.transaction {
                         let _ = self.ledger.post(entry).await;
                     }
@@ -161,13 +202,13 @@ impl Gate {
             if unix_time() > lapses + LAST_WORD {
                 break;
             }
-            sleep(Duration::from_millis(250) * 2_u32.pow(tries.min(7))).await;
+            self.unless_relieved(entry, sleep(Duration::from_millis(250) * 2_u32.pow(tries.min(7)))).await?;
         }
         tracing::warn!(
             payment = entry.id,
             "the facilitator does not say whether this was paid; the chain or `fondaco ledger` must"
         );
-        pending().await
+        self.unless_relieved(entry, pending()).await
     }
 
     /// Stores an outcome, however long that takes, since it may not be told twice.

@@ -89,6 +89,8 @@ pub(super) enum Attempt {
     Paid(Outcome),
     /// With the transaction that reverted, if one was sent.
     Refused(Fault, String),
+    /// It says that it failed, in words that it also uses for a transaction that may have gone out.
+    Doubtful(Fault),
     /// The facilitator has not acted on it.
     Untried(Outage),
     /// With the transaction that is under way, if that is known.
@@ -170,7 +172,11 @@ impl Service {
                 let transfer = entry.authorization.is_none().then(|| transaction.clone());
                 Attempt::Paid(Outcome::Paid { transaction, payer: name_in(&answer["payer"]), transfer })
             }
-            Some(false) if fault.reason != "settlement_pending" => Attempt::Refused(fault, transaction),
+            Some(false) if fault.reason == "settlement_pending" => Attempt::Unknown(said, transaction),
+            Some(false) if fault.is_ours && transaction.is_empty() => Attempt::Doubtful(fault),
+            Some(false) if !fault.is_ours || fault.reason.contains("transaction_") => {
+                Attempt::Refused(fault, transaction)
+            }
             None if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT => Attempt::Untried(said),
             _ => Attempt::Unknown(said, transaction),
         }

@@ -22,8 +22,11 @@ use super::{
 };
 use crate::engine::store_failed;
 
-/// How long a start waits for chains and facilitators. Those that are down are checked before their first payment.
-const STARTUP_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a start or an offer waits for chains and facilitators. Those that are down are checked before their first payment.
+const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long a buyer waits for them in all, since callers can queue behind one call that hangs.
+const BUYERS_PATIENCE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Gate {
     pub(crate) ledger: Ledger,
@@ -56,14 +59,14 @@ impl Tills {
     pub(crate) async fn check(&self, is_durable: bool) -> Result<(), String> {
         let check = async |till: &Till| {
             let network = &till.rail.network;
-            match timeout(STARTUP_PATIENCE, till.mismatch()).await.unwrap_or(Err(Outage("there is no answer".into()))) {
+            match within(BRIEF_PATIENCE, till.mismatch()).await {
                 Ok(Some(mismatch)) => return Err(mismatch.into()),
                 Ok(None) => {}
                 Err(error) => {
                     tracing::warn!(%network, %error, "payments cannot be checked, and are put off until they can")
                 }
             }
-            match is_durable || timeout(STARTUP_PATIENCE, till.is_local()).await.unwrap_or(false) {
+            match is_durable || timeout(BRIEF_PATIENCE, till.is_local()).await.unwrap_or(false) {
                 true => Ok(()),
                 false => Err(format!(
                     "{network}: a store in memory forgets payments and debts, so it is only for a local chain"
@@ -89,7 +92,11 @@ impl Gate {
         for mut terms in std::mem::take(&mut offer.accepts) {
             let facilitator = self.tills.on_network_of(&terms).and_then(|till| till.facilitator.as_ref());
             if let Some(facilitator) = facilitator.filter(|_| terms.network.chain_id().is_none()) {
-                let Ok(kind) = facilitator.kind(&terms).await.map_err(|error| outage = Some(error)) else { continue };
+                let Ok(kind) =
+                    within(BRIEF_PATIENCE, facilitator.kind(&terms)).await.map_err(|error| outage = Some(error))
+                else {
+                    continue;
+                };
                 terms.extra = kind.iter().flat_map(|kind| kind.extra.clone()).chain(terms.extra).collect();
             }
             offer.accepts.push(terms);
@@ -120,10 +127,11 @@ impl Gate {
         if let Some((earlier, task)) = find(Lookup::Payment(tendered.entry.id.clone())).await? {
             return Ok(used(task, alias.is_some() && earlier.alias == alias));
         }
-        let mut entry = match till.verify(tendered).await.map_err(|outage| unavailable(&outage))? {
-            Ok(entry) => entry,
-            Err(fault) => return Ok(Verdict::Refused(fault)),
-        };
+        let mut entry =
+            match within(BUYERS_PATIENCE, till.verify(tendered)).await.map_err(|outage| unavailable(&outage))? {
+                Ok(entry) => entry,
+                Err(fault) => return Ok(Verdict::Refused(fault)),
+            };
         (entry.alias, entry.resource) = (alias, offer.resource.url.clone());
         (entry.tenant, entry.owner) = (buyer.tenant.clone(), buyer.owner.clone());
         Ok(Verdict::Good(Box::new(entry)))
@@ -147,6 +155,10 @@ impl Gate {
 pub(crate) fn time_to_hold(entry: &Entry) -> Option<Duration> {
     let left = entry.authorization.as_ref()?.valid_before.saturating_sub(unix_time());
     left.checked_sub((left / 2).clamp(15, 60)).map(Duration::from_secs)
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Outage>>) -> Result<T, Outage> {
+    timeout(limit, work).await.unwrap_or_else(|_| Err(Outage(format!("there is no answer within {limit:?}"))))
 }
 
 /// Logs the cause, which is not for buyers.

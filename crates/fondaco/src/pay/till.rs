@@ -32,7 +32,13 @@ impl Tendered {
         if transfer.is_none() {
             entry.id = fingerprint(&[&entry.id, &payment.payload.to_string()]);
         }
-        entry.payload = Some(payment.payload.clone());
+        // A facilitator must settle what we have read, and not something else that came along with it.
+        let read = |key| (key, payment.payload[key].clone());
+        entry.payload = Some(if transfer.is_some() {
+            ["signature", "authorization"].map(read).into_iter().collect()
+        } else {
+            payment.payload.clone()
+        });
         Ok(Self { entry, transfer })
     }
 
