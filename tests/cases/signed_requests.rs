@@ -190,9 +190,15 @@ async fn a_nonce_is_taken_once_and_a_restart_does_not_forget_it(place: Place) {
     let settings = json!({"signed_by_anyone": true});
     let server = place.spawn(&settings);
     let params = taken_once(&[&server.client; 8]).await;
+    // A send that is refused has no commit of its own to take its nonce along.
+    let (to, wrong) = (audience(&server.client).await, json!({"message": message("@unknown x")}));
+    let wrong = sealed("SendMessage", wrong, &somebody(), Some(&to)).await;
+    assert_eq!(server.client.call("SendMessage", wrong.clone()).await.unwrap_err().code, -32602);
     drop(server);
     let server = place.spawn(&settings);
-    assert!(server.client.call("SendMessage", params).await.unwrap_err().message.contains("used before"));
+    for params in [params, wrong] {
+        assert!(server.client.call("SendMessage", params).await.unwrap_err().message.contains("used before"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -202,7 +202,8 @@ impl Chain {
 
     async fn send(&self, to: Address, data: Bytes, gas: u64, spends: Option<(Address, U256)>) -> Sent {
         let (tell, told) = oneshot::channel();
-        let _ = self.relayer.as_ref().map(move |relayer| relayer.jobs.send(Job { to, data, gas, spends, tell }));
+        let Some(relayer) = &self.relayer else { return Sent::Rejected };
+        let _ = relayer.jobs.send(Job { to, data, gas, spends, tell });
         told.await.unwrap_or(Sent::Rejected)
     }
 

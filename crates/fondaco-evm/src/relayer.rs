@@ -178,8 +178,9 @@ impl Shift<'_> {
             self.payers.clear();
         }
         let mut promised = HashMap::<_, U256>::new();
-        for job in self.slots.values().filter_map(|slot| slot.job.as_ref()) {
-            job.spends.map(|(payer, value)| *promised.entry((job.to, payer)).or_default() += value);
+        let jobs = self.slots.values().filter_map(|slot| slot.job.as_ref());
+        for (token, (payer, value)) in jobs.filter_map(|job| Some((job.to, job.spends?))) {
+            *promised.entry((token, payer)).or_default() += value;
         }
         for _ in 0..self.waiting.len().min(MOST_IN_FLIGHT.saturating_sub(self.slots.len())) {
             if let Job { to, spends: Some((payer, value)), .. } = self.waiting[0] {

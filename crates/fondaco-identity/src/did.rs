@@ -1,12 +1,18 @@
 //! DIDs, and what can be known of them without the network.
 
+use std::sync::LazyLock;
+
 use percent_encoding::percent_decode_str;
+use quick_cache::sync::Cache;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::{Algorithm, PublicKey, Result, key::base58};
 
 const MOST_KEYS: usize = 16;
+
+/// Base58 is slow, and senders come again.
+static RECENT_DIDS: LazyLock<Cache<String, PublicKey>> = LazyLock::new(|| Cache::new(4096));
 
 /// Refuses what is not a bare DID of up to 256 bytes.
 pub fn check(did: &str) -> Result<()> {
@@ -22,7 +28,8 @@ pub fn check(did: &str) -> Result<()> {
 /// Whether `key` is the DID's own, for the kinds of DID that are made from their key. `None` for any other kind.
 pub fn is_made_from(did: &str, key: &PublicKey) -> Option<bool> {
     if let Some(multibase) = did.strip_prefix("did:key:") {
-        return Some(key.to_multibase() == multibase);
+        let own = RECENT_DIDS.get_or_insert_with(multibase, || PublicKey::from_multibase(multibase));
+        return Some(own.is_ok_and(|own| own == *key));
     }
     let digest =
         did.strip_prefix("did:tenzro:machine:").filter(|digest| digest.len() == 64 && hex::decode(digest).is_ok())?;

@@ -67,6 +67,17 @@ pub trait Store: Send + Sync {
     /// Takes claims that belong to no task, in one durable transaction, and says of each whether it was free.
     async fn claim_once(&self, claims: Vec<Claim>) -> Result<Vec<bool>>;
 
+    /// Takes such a claim at once, if it is certain without I/O to be free. It is durable with the next commit, and at
+    /// the latest once [`flush_claims`](Self::flush_claims) has been given the number that this returns.
+    fn claim_ahead(&self, _claim: Claim) -> Option<u64> {
+        None
+    }
+
+    /// Makes the claims up to this one durable, unless they are.
+    async fn flush_claims(&self, _through: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// The task, whoever's it is.
     async fn find(&self, id: TaskId) -> Result<Option<Record>>;
 

@@ -185,8 +185,8 @@ async fn whatever_wallet_verifies_also_settles(place: Place) {
 
 async fn a_payer_who_overdraws_costs_no_gas_for_each_try(place: Place) {
     let market = Market::new(place).await;
-    let (_server, client) = market.serve().await;
     market.chain.send(BUYER, ADMIN, market.chain.balance_in(USDC, BUYER).await - 2 * PRICE).await;
+    let (_server, client) = market.serve().await;
     market.chain.ask("evm_setAutomine", json!([false])).await;
     let tasks = join_all(orders(&market, 20).await.into_iter().map(|order| client.start(order))).await;
     market.chain.tick().await;

@@ -37,6 +37,8 @@ struct Filter {
 struct Index {
     /// Promised to writes that are not yet committed.
     reserved: HashMap<u64, TaskId>,
+    /// Reserved for no task, and to be written with whatever comes next. And how many such have been written.
+    ahead: (Vec<(Claim, TaskId)>, u64),
     recent: HashMap<u64, Holder>,
     filters: VecDeque<Filter>,
 }
@@ -77,9 +79,20 @@ impl Claims {
     }
 
     pub(super) fn reserve(&self, claim: Claim, task: TaskId) -> bool {
-        let mut index = self.0.lock();
-        let free = !index.recent.contains_key(&claim.fingerprint) && index.runs_to_search(claim.fingerprint).is_empty();
-        free && *index.reserved.entry(claim.fingerprint).or_insert(task) == task
+        self.0.lock().reserve(claim, task)
+    }
+
+    pub(super) fn take_ahead(&self, claim: Claim) -> Option<u64> {
+        let (holder, mut index) = (nobody(), self.0.lock());
+        // They pile up only while the file takes no writes.
+        (index.ahead.0.len() < RUN_CLAIMS && index.reserve(claim, holder)).then(|| {
+            index.ahead.0.push((claim, holder));
+            index.ahead.1 + index.ahead.0.len() as u64
+        })
+    }
+
+    pub(super) fn has_written(&self, through: u64) -> bool {
+        self.0.lock().ahead.1 >= through
     }
 
     /// Reserves the claim for a write that is being applied, or says which task has it.
@@ -114,6 +127,13 @@ impl Claims {
         Ok(None)
     }
 
+    /// Writes the claims of a transaction, and those that were taken ahead. Returns how many of those there are.
+    pub(super) fn write_with_ahead(&self, connection: &Connection, claims: &mut Vec<(Claim, TaskId)>) -> Result<usize> {
+        let own = claims.len();
+        claims.extend_from_slice(&self.0.lock().ahead.0);
+        Self::write(connection, claims).map(|()| claims.len() - own)
+    }
+
     /// Writes the claims of a transaction.
     pub(super) fn write(connection: &Connection, claims: &[(Claim, TaskId)]) -> Result<()> {
         let Some(expires) = claims.iter().map(|(claim, _)| claim.expires).max() else { return Ok(()) };
@@ -125,13 +145,19 @@ impl Claims {
         Ok(())
     }
 
-    /// Ends the reservations of a transaction, of which `committed` now hold.
-    pub(super) fn settle(&self, attempted: impl Iterator<Item = (Claim, TaskId)>, committed: &[(Claim, TaskId)]) {
+    /// Ends the reservations of a transaction, of which `committed` now hold, `ahead` of them taken ahead.
+    pub(super) fn settle(
+        &self,
+        attempted: impl Iterator<Item = (Claim, TaskId)>,
+        committed: &[(Claim, TaskId)],
+        ahead: usize,
+    ) {
         let mut index = self.0.lock();
         for (claim, task) in committed {
             index.recent.insert(claim.fingerprint, Holder { task: *task, expires: claim.expires });
         }
-        for (claim, task) in attempted {
+        index.ahead.1 += ahead as u64;
+        for (claim, task) in attempted.chain(Vec::from_iter(index.ahead.0.drain(..ahead))) {
             if index.reserved.get(&claim.fingerprint) == Some(&task) {
                 index.reserved.remove(&claim.fingerprint);
             }
@@ -180,7 +206,17 @@ impl Claims {
     }
 }
 
+/// A holder for a claim of no task. Each needs its own, or the second of two alike would pass for the first.
+pub(super) fn nobody() -> TaskId {
+    TaskId::new(Micros(0))
+}
+
 impl Index {
+    fn reserve(&mut self, claim: Claim, task: TaskId) -> bool {
+        let free = !self.recent.contains_key(&claim.fingerprint) && self.runs_to_search(claim.fingerprint).is_empty();
+        free && *self.reserved.entry(claim.fingerprint).or_insert(task) == task
+    }
+
     fn runs_to_search(&self, fingerprint: u64) -> Vec<i64> {
         let suspects = self.filters.iter().filter(|filter| filter.fingerprints.contains_hash(fingerprint));
         suspects.flat_map(|filter| filter.runs.clone()).collect()
@@ -247,7 +283,7 @@ mod tests {
             let (claim, task) = (Claim { fingerprint: random.random(), expires }, TaskId::new(Micros::now()));
             assert_eq!(claims.take(&connection, claim, task).unwrap(), None);
             Claims::write(&connection, &[(claim, task)]).unwrap();
-            claims.settle([(claim, task)].into_iter(), &[(claim, task)]);
+            claims.settle([(claim, task)].into_iter(), &[(claim, task)], 0);
             claims.seal(&mut connection).unwrap();
             taken.push((claim, task));
         }

@@ -191,6 +191,14 @@ impl Store for Sqlite {
         self.writer.run(move |connection| writes::claim_once(connection, &claims, &wanted)).await
     }
 
+    fn claim_ahead(&self, claim: Claim) -> Option<u64> {
+        self.claims.take_ahead(claim)
+    }
+
+    async fn flush_claims(&self, through: u64) -> Result<()> {
+        if self.claims.has_written(through) { Ok(()) } else { self.claim_once(Vec::new()).await.map(drop) }
+    }
+
     async fn find(&self, id: TaskId) -> Result<Option<Record>> {
         self.readers.run(move |connection| reads::find(connection, id)).await
     }

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{
     KEYS_PER_MILLISECOND, begin,
-    claims::Claims,
+    claims::{Claims, nobody},
     keys_of, ledger,
     owners::{self, Change, Changes, Entry, Owners, TASK_BYTES},
 };
@@ -33,7 +33,7 @@ pub(super) fn commit(
         connection.execute("INSERT INTO recent_claims VALUES (0, zeroblob(256 * 1024))", [])?;
         connection.execute("DELETE FROM recent_claims WHERE rowid = last_insert_rowid()", [])?;
     }
-    let mut claimed = Vec::with_capacity(writes.len());
+    let (mut claimed, mut ahead) = (Vec::with_capacity(writes.len()), 0);
     let outcomes = begin(connection).and_then(|transaction| {
         let mut tasks = Tasks::new(&transaction, owners)?;
         let mut outcomes = Vec::with_capacity(writes.len());
@@ -44,21 +44,21 @@ pub(super) fn commit(
             outcomes.push(outcome);
         }
         let (changes, made) = tasks.finish()?;
-        Claims::write(&transaction, &claimed)?;
+        let written = claims.write_with_ahead(&transaction, &mut claimed)?;
         transaction.commit()?;
+        ahead = written;
         owners.committed(changes, made);
         Ok(outcomes)
     });
     let attempted = writes.iter().filter_map(|write| Some((write.claim?, write.task.id)));
-    claims.settle(attempted, if outcomes.is_ok() { &claimed } else { &[] });
+    claims.settle(attempted, if outcomes.is_ok() { &claimed } else { &[] }, ahead);
     put_off_if_failed(claims.seal(connection).and_then(|()| owners.file_due(connection)));
     outcomes
 }
 
 pub(super) fn claim_once(connection: &mut Connection, claims: &Claims, wanted: &[Claim]) -> Result<Vec<bool>> {
-    // Each needs a holder of its own, or the second of two alike would pass for the first.
-    let attempted: Vec<_> = wanted.iter().map(|claim| (*claim, TaskId::new(Micros(0)))).collect();
-    let mut claimed = Vec::with_capacity(wanted.len());
+    let attempted: Vec<_> = wanted.iter().map(|claim| (*claim, nobody())).collect();
+    let (mut claimed, mut ahead) = (Vec::with_capacity(wanted.len()), 0);
     let outcomes = begin(connection).and_then(|transaction| {
         let mut outcomes = Vec::with_capacity(wanted.len());
         for (claim, holder) in &attempted {
@@ -66,11 +66,12 @@ pub(super) fn claim_once(connection: &mut Connection, claims: &Claims, wanted: &
             claimed.extend(is_free.then_some((*claim, *holder)));
             outcomes.push(is_free);
         }
-        Claims::write(&transaction, &claimed)?;
+        let written = claims.write_with_ahead(&transaction, &mut claimed)?;
         transaction.commit()?;
+        ahead = written;
         Ok(outcomes)
     });
-    claims.settle(attempted.into_iter(), if outcomes.is_ok() { &claimed } else { &[] });
+    claims.settle(attempted.into_iter(), if outcomes.is_ok() { &claimed } else { &[] }, ahead);
     put_off_if_failed(claims.seal(connection));
     outcomes
 }

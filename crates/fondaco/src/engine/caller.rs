@@ -6,7 +6,7 @@ use fondaco_identity::envelope::{self, Envelope};
 use fondaco_protocol::{Call, Error, ErrorKind, Version};
 use fondaco_store::{Identity, Record, Scope, TaskId};
 
-use super::{Engine, Meter, store_failed, task_id};
+use super::{Engine, Meter, nonces::Nonce, store_failed, task_id};
 use crate::{
     Principal, Right, Senders, Skill,
     agent::Served,
@@ -31,6 +31,7 @@ pub(crate) struct Caller<'a> {
     pub(crate) version: Version,
     /// URIs of the agent's extensions that the caller has activated.
     pub(crate) extensions: Vec<String>,
+    pub(super) unflushed_nonce: Option<u64>,
 }
 
 /// What a binding found of a request's signature.
@@ -78,7 +79,15 @@ impl<'a> Caller<'a> {
             Some(it) => Arc::new(Scope { agent: agent.id.clone(), tenant: it.tenant.clone(), owner: it.owner.clone() }),
             None => agent.common_scope.clone(),
         };
-        Ok(Self { setup, agent, visitor, scope, version: Version::Current, extensions: Vec::new() })
+        Ok(Self {
+            setup,
+            agent,
+            visitor,
+            scope,
+            version: Version::Current,
+            extensions: Vec::new(),
+            unflushed_nonce: None,
+        })
     }
 
     pub(crate) fn meter(&self) -> &Arc<Meter> {
@@ -206,8 +215,10 @@ impl Engine {
             caller.meter().count_request()?;
         }
         // Last, so that forgeries take no room.
-        if !self.claim_nonce(&envelope).await? {
-            return refuse(&"The envelope's nonce has been used before");
+        match self.claim_nonce(&envelope, matches!(call, Call::Send(_) | Call::Stream(_))).await? {
+            Nonce::Taken => {}
+            Nonce::Riding(number) => caller.unflushed_nonce = Some(number),
+            Nonce::Used => return refuse(&"The envelope's nonce has been used before"),
         }
         // An owner without a tenant stands for one, so that a new DID brings it no new storage.
         let (agent, tenant) = (caller.scope.agent.clone(), caller.scope.account().into());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fondaco_protocol::{AgentCard, Call, Error, ErrorKind, ListTasksResponse, PushConfig, StreamResponse};
 
-use super::{Caller, Engine, Signature, Updates, get::Snapshot};
+use super::{Caller, Engine, Signature, Updates, get::Snapshot, store_failed};
 use crate::{Denial, agent::showing};
 
 /// What a [`Call`] gives.
@@ -30,12 +30,16 @@ impl Engine {
         last_seen: Option<&str>,
     ) -> Result<Answer, Error> {
         self.permit(caller, &mut call, signature).await?;
-        match call {
+        let answer = match call {
             Call::Send(request) => self.send(caller, request).await.map(Answer::Sent),
             Call::Stream(request) => Box::pin(self.stream(caller, request)).await.map(Answer::Stream),
             Call::Get(request) => self.get(caller, request).await.map(Answer::Task),
             rare => Box::pin(self.call_rare(caller, rare, last_seen)).await,
+        };
+        if let Some(number) = caller.unflushed_nonce {
+            self.store.flush_claims(number).await.map_err(store_failed)?;
         }
+        answer
     }
 
     /// Apart, so that the common calls and every open connection do not carry the room that these need.
