@@ -1,5 +1,6 @@
 //! x402: prices, offers, payments and receipts, the entries of a ledger, and a buyer's budget. No I/O.
 
+pub mod ap2;
 mod asset;
 mod budget;
 mod entry;
