@@ -104,6 +104,8 @@ export interface Turn<Saved = any> {
   put(artifact: Artifact): void;
   /** Tells the caller how the work is going. */
   progress(note: unknown): void;
+  /** Adds to what the task has used of `unit`. It is charged at the skill's rate for that, if there is one. */
+  reportUsage(unit: string, count: number): void;
   /** Keeps `state`, as JSON, for the next turn. It is stored along with the pause, and callers never see it. */
   save(state: Saved): void;
   /** The messages of the other tasks in this context, oldest first. */

@@ -114,6 +114,15 @@ export class Turn {
     this.#send("progress", writeContent(note));
   }
 
+  /**
+   * @param {string} unit
+   * @param {number} count
+   */
+  reportUsage(unit, count) {
+    if (!Number.isSafeInteger(count) || count < 0) throw new RangeError("a count of usage is a whole number, from 0");
+    this.#send("usage", { unit, count });
+  }
+
   /** @param {unknown} state */
   save(state) {
     this.saved = this.#kept.saved = JSON.parse(JSON.stringify(state) ?? "null");

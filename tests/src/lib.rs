@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Refusal, message, reply_to, state, status_text, text, with};
 pub use place::Place;
 pub use postgres::Cluster;
-pub use priced::{priced, rail};
+pub use priced::{key_of, priced, rail, selling};
 pub use process::{Process, binary};
 pub use proxy::Proxy;
 pub use receiver::Receiver;

@@ -67,6 +67,7 @@ pub(crate) async fn play(turn: &Turn) -> Result<Option<Reply>> {
                 }
             }
             "progress" => turn.progress(rest).await?,
+            "use" => turn.report_usage(rest.split(' ').nth(1).unwrap_or("output"), numbers[0]),
             "sleep" => sleep(Duration::from_millis(numbers[0])).await,
             "wait" => std::future::pending().await,
             "until" => {

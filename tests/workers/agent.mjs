@@ -35,6 +35,7 @@ serve({
       turn.save({ was: text });
       throw new Stop(`because ${text}`);
     }
+    if (text === "use") return turn.reportUsage("words", 3);
     if (text === "receipt") return turn.receipt.transaction;
     if (text === "raise") throw new Error("the password is hunter2");
     const earlier = [turn.history, await turn.contextHistory()].map((messages) => messages.map((it) => it.text));

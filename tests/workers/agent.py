@@ -41,6 +41,8 @@ async def talk(text, turn):
     if text in stops:
         turn.save({"was": text})
         raise stops[text](f"because {text}")
+    if text == "use":
+        return turn.report_usage("words", 3)
     if text == "receipt":
         return turn.receipt["transaction"]
     if text == "raise":

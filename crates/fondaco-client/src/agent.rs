@@ -12,7 +12,13 @@ use fondaco_protocol::{
 };
 use url::Url;
 
-use crate::{Client, Error, EventStream, Provenance, discovery::Found, paying::unmask, wire::Endpoint};
+use crate::{
+    Client, Error, EventStream, Provenance,
+    discovery::Found,
+    paying::unmask,
+    paying::{MOST_SHOWINGS, receipt_of, wants_it_again},
+    wire::Endpoint,
+};
 
 /// A caller's message of one part, with a fresh random id.
 pub fn message(part: impl Into<Part>) -> Message {
@@ -113,17 +119,22 @@ impl RemoteAgent {
             return self.send_unpaid(request).await;
         };
         Box::pin(async {
-            let sent = self.send_unpaid(request).await?;
-            let Sent::Task(offered) = &sent else { return Ok(sent) };
-            let Some((paying, signed)) = self.payment_for(offered, &configuration).await? else { return Ok(sent) };
-            let paid = match self.send_unpaid(paying).await {
-                Err(refusal) => Sent::Task(self.moved_on(&offered.id, refusal).await?),
-                Ok(paid) => paid,
-            };
-            if let Sent::Task(task) = &paid {
+            let mut sent = self.send_unpaid(request).await?;
+            for _ in 0..MOST_SHOWINGS {
+                let Sent::Task(offered) = &sent else { break };
+                let Some((paying, signed)) = self.payment_for(offered, &configuration).await? else { break };
+                sent = match self.send_unpaid(paying).await {
+                    Err(refusal) => Sent::Task(self.moved_on(&offered.id, refusal).await?),
+                    Ok(paid) => paid,
+                };
+                let Sent::Task(task) = &sent else { break };
+                let may_show_again = signed.is_proof();
                 self.note_receipt(signed, task).await;
+                if !(may_show_again && wants_it_again(receipt_of(task).as_ref()).await) {
+                    break;
+                }
             }
-            Ok(paid)
+            Ok(sent)
         })
         .await
     }
@@ -139,6 +150,11 @@ impl RemoteAgent {
     /// Sends a message and follows its task. An agent that does not stream is polled instead.
     pub async fn stream(&self, request: impl Into<SendMessageRequest>) -> Result<EventStream, Error> {
         EventStream::of_message(self.clone(), request.into()).await
+    }
+
+    /// Pays the offer that `task` waits on, as it stands there, and follows the task.
+    pub async fn pay(&self, task: Task) -> Result<EventStream, Error> {
+        EventStream::of_offer(self.clone(), task).await
     }
 
     /// Follows a task until it ends or pauses anew. One that has ended gives a stream of itself alone.

@@ -15,6 +15,7 @@ mod error;
 pub mod outbound;
 mod paying;
 mod provenance;
+mod spent;
 mod stream;
 mod wallet;
 mod wire;

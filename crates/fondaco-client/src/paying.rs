@@ -1,7 +1,9 @@
 //! Answering offers, over A2A and over plain HTTP.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use fondaco_pay::{Receipt, keys};
+use fondaco_pay::{Fault, Receipt, ap2::Presented, keys};
 use fondaco_protocol::{Message, Metadata, SendMessageConfiguration, SendMessageRequest, Task, TaskState};
 use http::{HeaderValue, Request, Response, StatusCode};
 use serde_json::Value;
@@ -21,6 +23,19 @@ pub fn offer_of(task: &Task) -> Option<Value> {
 /// The latest receipt in a task's status.
 pub fn receipt_of(task: &Task) -> Option<Receipt> {
     said::<Vec<Receipt>>(task, keys::RECEIPTS)?.pop()
+}
+
+/// How often a proof is shown again to a seller who has yet to see its transfer, and how long after the last time.
+pub(crate) const MOST_SHOWINGS: u32 = 120;
+const SHOWING_PAUSE: Duration = Duration::from_millis(500);
+
+/// Whether `receipt` asks for the same proof again, in which case this has waited for that.
+pub(crate) async fn wants_it_again(receipt: Option<&Receipt>) -> bool {
+    let is_early = receipt.and_then(|it| it.error_reason.as_deref()).is_some_and(Fault::is_too_early);
+    if is_early {
+        tokio::time::sleep(SHOWING_PAUSE).await;
+    }
+    is_early
 }
 
 /// x402 has a task complete that was paid for and then failed. To our users it is what it is.
@@ -43,12 +58,13 @@ impl RemoteAgent {
         configuration: &SendMessageConfiguration,
     ) -> Result<Option<(SendMessageRequest, Signed)>, Error> {
         let Some((wallet, offer)) = self.client.wallet.as_ref().zip(offer_of(task)) else { return Ok(None) };
-        let signed = wallet.pay(&offer, self.endpoint()?.url()).await?;
+        let signed = wallet.pay(&offer, self.endpoint()?.url(), Some(&task.id)).await?;
         let mut paying: Message = message("Here is the payment.");
         (paying.task_id, paying.context_id) =
             (Some(task.id.clone()), Some(task.context_id.clone()).filter(|id| !id.is_empty()));
         paying.metadata.insert(keys::STATUS.into(), Value::from(keys::status::SUBMITTED).into());
         paying.metadata.insert(keys::PAYLOAD.into(), signed.payment.clone().into());
+        paying.parts.extend(signed.mandates.as_ref().map(Presented::to_part));
         let mut request = SendMessageRequest::from(paying);
         request.configuration = configuration.clone();
         // The task has it from the first message.
@@ -87,15 +103,19 @@ impl Client {
         let offer =
             offer.filter(|offer: &Value| first.status() == StatusCode::PAYMENT_REQUIRED && offer["accepts"].is_array());
         let Some((wallet, offer)) = self.wallet.as_ref().zip(offer) else { return Ok(first) };
-        let signed = wallet.pay(&offer, &url).await?;
+        let signed = wallet.pay(&offer, &url, None).await?;
         let mut header =
             HeaderValue::try_from(fondaco_pay::to_header(&signed.payment)).expect("base64 fits in a header");
         header.set_sensitive(true);
         request.headers_mut().insert(keys::PAYMENT_HEADERS[usize::from(signed.payment["x402Version"] == 1)], header);
-        let mut tries = 0;
+        let (mut tries, mut showings) = (0, 0..MOST_SHOWINGS);
         // A payment buys one run, so the same one can always be sent again.
-        let paid = loop {
+        let mut paid = loop {
             let paid = self.exchange(&url, &request).await;
+            let receipt = paid.as_ref().ok().and_then(|response| response.extensions().get().cloned());
+            if showings.next().is_some() && wants_it_again(receipt.as_ref()).await {
+                continue;
+            }
             let is_passing = paid.as_ref().map_or_else(Error::is_passing, |response| {
                 matches!(response.status().as_u16(), 502..=504) && response.extensions().get::<Receipt>().is_none()
             });
@@ -105,6 +125,12 @@ impl Client {
             tokio::time::sleep(Error::Lost(String::new()).pause(tries)).await;
             tries += 1;
         };
+        // Some sellers' receipts leave these out.
+        if let Some(receipt) = paid.extensions_mut().get_mut::<Receipt>() {
+            let terms = &signed.entry.terms;
+            receipt.asset.get_or_insert_with(|| terms.asset.clone());
+            receipt.amount = receipt.amount.take().or((!terms.is_metered()).then(|| terms.amount.to_string()));
+        }
         wallet.note(signed, paid.extensions().get()).await;
         Ok(paid)
     }

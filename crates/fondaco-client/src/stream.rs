@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Error, RemoteAgent, Sent,
     agent::{is_at_rest, within},
-    paying::{receipt_of, unmask},
+    paying::{MOST_SHOWINGS, receipt_of, unmask, wants_it_again},
     wallet::Signed,
     wire::{Event, Events},
 };
@@ -36,8 +36,8 @@ pub struct EventStream {
     cuts_in_a_row: u32,
     started: Instant,
     deadline: Instant,
-    /// While an offer may still be paid, the configuration for the message that does so.
-    may_pay: Option<SendMessageConfiguration>,
+    /// While an offer may still be paid, the configuration for the message that does so, and how many have.
+    may_pay: Option<(SendMessageConfiguration, u32)>,
     /// The payment, until its receipt has been noted.
     signed: Option<Box<Signed>>,
 }
@@ -66,8 +66,16 @@ impl EventStream {
 
     pub(crate) async fn of_message(agent: RemoteAgent, request: SendMessageRequest) -> Result<Self, Error> {
         let mut stream = Self::new(agent, false);
-        stream.may_pay = stream.agent.client.wallet.as_ref().map(|_| request.configuration.clone());
+        stream.may_pay = stream.agent.client.wallet.as_ref().map(|_| (request.configuration.clone(), 0));
         stream.send(request).await.map(|()| stream)
+    }
+
+    pub(crate) async fn of_offer(agent: RemoteAgent, task: Task) -> Result<Self, Error> {
+        let mut stream = Self { task, may_pay: Some(Default::default()), ..Self::new(agent, false) };
+        match stream.pay().await? {
+            true => Ok(stream),
+            false => Err(Error::Unpaid("the task waits for no payment, or there is no wallet".into())),
+        }
     }
 
     async fn send(&mut self, mut request: SendMessageRequest) -> Result<(), Error> {
@@ -87,10 +95,14 @@ impl EventStream {
 
     /// Pays the offer that the turn has ended on, if it has and we may. Says whether the stream goes on.
     async fn pay(&mut self) -> Result<bool, Error> {
-        let Some(configuration) = self.may_pay.take() else { return Ok(false) };
+        let Some((configuration, showings)) = self.may_pay.take() else { return Ok(false) };
+        if showings > 0 && !wants_it_again(receipt_of(&self.task).as_ref()).await {
+            return Ok(false);
+        }
         let Some((paying, signed)) = self.agent.payment_for(&self.task, &configuration).await? else {
             return Ok(false);
         };
+        self.may_pay = (signed.is_proof() && showings < MOST_SHOWINGS).then_some((configuration, showings + 1));
         (self.signed, self.is_over) = (Some(Box::new(signed)), false);
         if let Err(refusal) = self.send(paying).await {
             let task = self.agent.moved_on(&self.task.id, refusal).await?;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use alloy_primitives::{Address, Bytes, U64, U256};
-use fondaco_pay::{Fault, Outcome, Terms};
+use fondaco_pay::{Fault, NATIVE, Outcome, Terms};
 use quick_cache::sync::Cache;
 use serde_json::json;
 use tokio::{
@@ -37,11 +37,11 @@ const CLOCK_SKEW: u64 = 120;
 pub struct Chain {
     pub(crate) rpc: Arc<Rpc>,
     id: u64,
-    confirmations: u64,
+    pub(crate) confirmations: u64,
     pub(crate) relayer: Option<Relayer>,
     watches: mpsc::UnboundedSender<Watch>,
     /// What a plain transfer of each token takes, and since when that is known.
-    pub(crate) usual_gas: Mutex<HashMap<String, (u64, Instant)>>,
+    pub(crate) usual_gas: Mutex<HashMap<Address, (u64, Instant)>>,
     pub(crate) codeless: Cache<Address, Instant>,
     _background: JoinSet<()>,
 }
@@ -82,12 +82,18 @@ impl Chain {
         if let Some(found) = self.other_id().await? {
             return Ok(Some(("network", format!("it has the chain id {}, and the node's is {found}", self.id))));
         }
+        if terms.asset == NATIVE {
+            return Ok(None);
+        }
         let (rpc, address, block) = (&self.rpc, terms.asset.parse().unwrap_or_default(), self.rpc.head().await?.number);
         let Some(actual) = rpc.view(address, token::decimalsCall {}, block).await? else {
             return Ok(Some(("asset.address", format!("there is no token at {address}"))));
         };
         if actual != decimals {
             return Ok(Some(("asset.decimals", format!("the token has {actual}, not {decimals}"))));
+        }
+        if terms.extra_text("name").is_none() {
+            return Ok(None);
         }
         if rpc
             .view(address, token::authorizationStateCall { authorizer: address, nonce: Default::default() }, block)
@@ -110,6 +116,12 @@ impl Chain {
             }
         }
         Ok(separator.map(|_| ("asset", "the token's EIP-712 domain does not have this name and version".into())))
+    }
+
+    /// Whether there is a relayer, and it has nothing to pay gas with.
+    pub async fn lacks_gas(&self) -> Result<bool, Outage> {
+        let Some(relayer) = &self.relayer else { return Ok(false) };
+        Ok(self.rpc.ask::<U256>("eth_getBalance", json!([relayer.address, "latest"])).await?.is_zero())
     }
 
     /// Whether the node says that it is one for development.
@@ -177,7 +189,8 @@ impl Chain {
                         None => return pending().await,
                     }
                 }
-                match self.send(sought.token, transfer.call_data(), gas, Some((sought.from, sought.value))).await {
+                let (contract, data) = transfer.call(terms);
+                match self.send(contract, data, gas, Some(((sought.token, sought.from), sought.value))).await {
                     Sent::Over => sleep(HEAD_START).await,
                     Sent::Rejected => break,
                 }
@@ -200,7 +213,7 @@ impl Chain {
         Ok((!is_used).then_some(verdict))
     }
 
-    async fn send(&self, to: Address, data: Bytes, gas: u64, spends: Option<(Address, U256)>) -> Sent {
+    async fn send(&self, to: Address, data: Bytes, gas: u64, spends: Option<((Address, Address), U256)>) -> Sent {
         let (tell, told) = oneshot::channel();
         let Some(relayer) = &self.relayer else { return Sent::Rejected };
         let _ = relayer.jobs.send(Job { to, data, gas, spends, tell });

@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use alloy_primitives::{Address, B256, Signature};
+use alloy_consensus::{SignableTransaction, TxEip1559, transaction::RlpEcdsaEncodableTx};
+use alloy_primitives::{Address, B256, Bytes, Signature};
 use async_trait::async_trait;
 use fondaco_pay::{Authorization, Signer, Terms, unix_time};
 use k256::ecdsa::{self, RecoveryId, SigningKey, VerifyingKey};
@@ -41,6 +42,12 @@ impl Key {
         B256::from_slice(&self.secret.to_bytes()).to_string()
     }
 
+    pub(crate) fn sign_transaction(&self, transaction: &TxEip1559) -> Bytes {
+        let mut encoded = Vec::new();
+        transaction.eip2718_encode(&self.sign_hash(transaction.signature_hash()), &mut encoded);
+        encoded.into()
+    }
+
     pub(crate) fn sign_hash(&self, hash: B256) -> Signature {
         let (signature, recovery) = self.secret.sign_prehash_recoverable(hash.as_slice());
         Signature::from_bytes_and_parity(&signature.to_bytes(), recovery.is_y_odd())
@@ -76,9 +83,10 @@ impl fmt::Debug for Key {
 #[async_trait]
 impl Signer for Key {
     fn can_pay(&self, terms: &Terms) -> bool {
-        terms.is_eip3009()
+        let needed: &[&str] = if terms.is_eip3009() { &["name", "version"] } else { &["facilitatorAddress"] };
+        terms.is_readable()
             && [&terms.asset, &terms.pay_to].iter().all(|it| it.parse::<Address>().is_ok())
-            && ["name", "version"].iter().all(|key| terms.extra_text(key).is_some())
+            && needed.iter().all(|key| terms.extra_text(key).is_some())
             && matches!(terms.extra_text("paymentFlow"), None | Some("authorization" | "upfront"))
     }
 

@@ -1,7 +1,9 @@
-//! x402's `exact` scheme on EVM chains: signing, verifying and settling EIP-3009 authorizations.
+//! x402 on EVM chains: signing, verifying and settling EIP-3009 authorizations and Permit2 permits, and proving transfers.
 
 mod chain;
 mod key;
+mod permit;
+mod proof;
 mod relayer;
 mod rpc;
 mod token;
@@ -11,11 +13,12 @@ mod watcher;
 
 use std::time::Duration;
 
-pub use alloy_primitives::Address;
+pub use alloy_primitives::{Address, B256 as Hash};
 
 pub use self::{
     chain::Chain,
     key::Key,
+    proof::{Payer, Proven},
     rpc::Outage,
     token::domain_separator,
     transfer::{Sought, Transfer},

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use alloy_consensus::{SignableTransaction, TxEip1559, transaction::RlpEcdsaEncodableTx};
+use alloy_consensus::TxEip1559;
 use alloy_primitives::{Address, Bytes, U64, U128, U256};
 use serde_json::json;
 use tokio::{
@@ -36,8 +36,8 @@ pub(crate) struct Job {
     pub(crate) to: Address,
     pub(crate) data: Bytes,
     pub(crate) gas: u64,
-    /// Whose tokens it moves, and how many.
-    pub(crate) spends: Option<(Address, U256)>,
+    /// Which token it moves and whose, and how much.
+    pub(crate) spends: Option<((Address, Address), U256)>,
     pub(crate) tell: oneshot::Sender<Sent>,
 }
 
@@ -178,21 +178,20 @@ impl Shift<'_> {
             self.payers.clear();
         }
         let mut promised = HashMap::<_, U256>::new();
-        let jobs = self.slots.values().filter_map(|slot| slot.job.as_ref());
-        for (token, (payer, value)) in jobs.filter_map(|job| Some((job.to, job.spends?))) {
-            *promised.entry((token, payer)).or_default() += value;
+        for (whose, value) in self.slots.values().filter_map(|slot| slot.job.as_ref()?.spends) {
+            *promised.entry(whose).or_default() += value;
         }
         for _ in 0..self.waiting.len().min(MOST_IN_FLIGHT.saturating_sub(self.slots.len())) {
-            if let Job { to, spends: Some((payer, value)), .. } = self.waiting[0] {
-                let before = promised.get(&(to, payer)).copied().unwrap_or_default();
-                if !self.payers.insert(payer) && self.balance(to, payer).await? < before + value {
+            if let Some(((token, payer), value)) = self.waiting[0].spends {
+                let before = promised.get(&(token, payer)).copied().unwrap_or_default();
+                if !self.payers.insert(payer) && self.balance(token, payer).await? < before + value {
                     match before.is_zero() {
                         true => drop(self.waiting.pop_front().map(|job| job.tell.send(Sent::Over))),
                         false => self.waiting.rotate_left(1),
                     }
                     continue;
                 }
-                promised.insert((to, payer), before + value);
+                promised.insert((token, payer), before + value);
             }
             let nonce = self.slots.last_key_value().map_or(self.mined.unwrap_or(0), |(nonce, _)| nonce + 1);
             let (gas, job) = (self.waiting[0].gas, self.waiting.pop_front());
@@ -255,7 +254,7 @@ fn take_answer(slot: &mut Slot, objection: Option<Objection>, market: Fees) -> O
 
 fn sign(key: &Key, chain_id: u64, nonce: u64, slot: &Slot) -> Bytes {
     let (to, input) = slot.job().map_or((key.address(), Bytes::new()), |job| (job.to, job.data.clone()));
-    let transaction = TxEip1559 {
+    key.sign_transaction(&TxEip1559 {
         chain_id,
         nonce,
         gas_limit: slot.gas,
@@ -264,8 +263,5 @@ fn sign(key: &Key, chain_id: u64, nonce: u64, slot: &Slot) -> Bytes {
         to: to.into(),
         input,
         ..TxEip1559::default()
-    };
-    let mut encoded = Vec::new();
-    transaction.eip2718_encode(&key.sign_hash(transaction.signature_hash()), &mut encoded);
-    encoded.into()
+    })
 }

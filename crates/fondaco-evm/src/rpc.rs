@@ -44,7 +44,9 @@ pub(crate) struct Objection {
 impl Objection {
     pub(crate) fn says(&self, words: &[&str]) -> bool {
         let returned = Bytes::deserialize(&self.data).ok().and_then(|data| decode_revert_reason(&data));
-        let message = format!("{} {}", self.message, returned.unwrap_or_default()).to_lowercase();
+        let message =
+            format!("{} {} {}", self.message, returned.unwrap_or_default(), self.data.as_str().unwrap_or_default())
+                .to_lowercase();
         words.iter().any(|word| message.contains(word))
     }
 
@@ -123,7 +125,21 @@ impl Rpc {
             return Err(Outage("the node's answer is not JSON-RPC".into()));
         }
         let unreadable = |error| Outage(format!("the node's answer to {method} cannot be read: {error}"));
-        error.map_or_else(|| serde_json::from_value(result).map(Ok).map_err(unreadable), |error| Ok(Err(error)))
+        match error {
+            None => serde_json::from_value(result).map(Ok).map_err(unreadable),
+            Some(objection) => Ok(Err(self.discreet(objection))),
+        }
+    }
+
+    /// A node may quote its URL, in which providers put the customer's key.
+    fn discreet(&self, mut objection: Objection) -> Objection {
+        let url = &self.url;
+        for piece in [url.path(), url.query().unwrap_or_default(), url.password().unwrap_or_default()] {
+            for secret in piece.split(['/', '&', '=']).filter(|it| it.len() >= 6) {
+                objection.message = objection.message.replace(secret, "…");
+            }
+        }
+        objection
     }
 
     /// Sends transactions in one request, which keeps their order, and gives the node's objection to each.
@@ -134,7 +150,7 @@ impl Rpc {
             let mut replies = Vec::<Reply>::deserialize(self.post::<Value>(batch.collect()).await?).unwrap_or_default();
             replies.sort_by_key(|reply| reply.id);
             if replies.iter().map(|reply| reply.id).eq((0..transactions.len()).map(Some)) {
-                return Ok(replies.into_iter().map(|reply| reply.error).collect());
+                return Ok(replies.into_iter().map(|reply| reply.error.map(|it| self.discreet(it))).collect());
             }
         }
         // Some nodes take no batches.

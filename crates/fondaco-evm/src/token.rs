@@ -19,6 +19,8 @@ sol! {
     );
     function authorizationState(address authorizer, bytes32 nonce) returns (bool);
     function balanceOf(address owner) returns (uint256);
+    function allowance(address owner, address spender) returns (uint256);
+    function transfer(address to, uint256 amount) returns (bool);
     function name() returns (string);
     function version() returns (string);
     function decimals() returns (uint8);

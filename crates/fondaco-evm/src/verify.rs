@@ -3,12 +3,21 @@
 use std::time::{Duration, Instant};
 
 use alloy_primitives::{Address, Bytes, U64};
+use alloy_sol_types::SolError;
 use fondaco_pay::{Code, Fault, Terms};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{Chain, Outage, Transfer, rpc::Objection};
+use crate::{
+    Chain, Outage, Sought, Transfer,
+    permit::{
+        InvalidContractSignature, InvalidNonce, InvalidSignature, InvalidSignatureLength, InvalidSigner, PERMIT2,
+        UPTO_PROXY,
+    },
+    rpc::Objection,
+    token::{allowanceCall, balanceOfCall},
+};
 
 /// The most gas that a buyer's wallet can make us pay for: to check its signature, and to be deployed.
 const MOST_GAS: [u64; 2] = [1_000_000, 2_000_000];
@@ -48,7 +57,17 @@ fn with_margin(gas: U64) -> u64 {
 }
 
 fn fault_of(objection: &Objection) -> Fault {
+    let is = |selector: [u8; 4]| objection.says(&[&Bytes::from(selector).to_string()]);
+    let of_signatures = [
+        InvalidSigner::SELECTOR,
+        InvalidSignature::SELECTOR,
+        InvalidSignatureLength::SELECTOR,
+        InvalidContractSignature::SELECTOR,
+    ];
     Fault::named(match () {
+        () if is(InvalidNonce::SELECTOR) => "permit2_invalid_nonce",
+        () if of_signatures.into_iter().any(is) => "invalid_permit2_signature",
+        () if objection.says(&["transfer_from_failed"]) => "permit2_allowance_required",
         () if objection.says(&["exceeds balance", "insufficient"]) => "insufficient_funds",
         () if objection.says(&["is used", "already used"]) => return Fault::duplicate(),
         () if objection.says(&["signature"]) => "invalid_exact_evm_signature",
@@ -71,6 +90,14 @@ impl Chain {
         Ok(has_code)
     }
 
+    /// How much of the token its payer's permits can move in all.
+    pub async fn funds(&self, &Sought { token, from: owner, .. }: &Sought) -> Result<u128, Outage> {
+        let block = self.rpc.block("latest".into()).await?.number;
+        let allowance = self.rpc.view(token, allowanceCall { owner, spender: PERMIT2 }, block);
+        let (balance, allowance) = tokio::try_join!(self.rpc.view(token, balanceOfCall { owner }, block), allowance)?;
+        Ok(balance.min(allowance).unwrap_or_default().saturating_to())
+    }
+
     pub(crate) async fn has_code_now(&self, address: Address) -> Result<bool, Outage> {
         Ok(!self.rpc.ask::<Bytes>("eth_getCode", json!([address, "latest"])).await?.is_empty())
     }
@@ -83,27 +110,28 @@ impl Chain {
             if !factories.contains(factory) {
                 return Ok(Err(Fault::named("eip6492_factory_not_allowed")));
             }
-            return self.simulate_both(self.call(&factory.to_string(), data, MOST_GAS[1]), transfer, terms).await;
+            return self.simulate_both(self.call((*factory, data.clone()), MOST_GAS[1]), transfer, terms).await;
         }
-        if !is_plain {
+        // A call to an address that has no code succeeds.
+        if transfer.permit.is_some() && !self.has_code_now(UPTO_PROXY).await? {
+            return Err(Outage("the upto proxy is not deployed on this chain".into()));
+        }
+        if !is_plain || transfer.permit.is_some() {
             return self.estimate(transfer, terms).await;
         }
+        let token = terms.asset.parse().unwrap_or_default();
         let Ok(mut usual) = timeout(ESTIMATE_WAIT, self.usual_gas.lock()).await else {
             return self.estimate(transfer, terms).await;
         };
-        let Some(&(gas, _)) = usual.get(&terms.asset).filter(|(_, since)| since.elapsed() < ESTIMATE_AGE) else {
+        let Some(&(gas, _)) = usual.get(&token).filter(|(_, since)| since.elapsed() < ESTIMATE_AGE) else {
             // Under the lock, so that a burst makes one estimate. A node runs a call many times over for that.
             let verdict = self.estimate(transfer, terms).await?;
-            usual.extend(verdict.iter().map(|cleared| (terms.asset.clone(), (cleared.gas[0], Instant::now()))));
+            usual.extend(verdict.iter().map(|cleared| (token, (cleared.gas[0], Instant::now()))));
             return Ok(verdict);
         };
         drop(usual);
         let block = self.rpc.head().await?.number;
-        match self
-            .rpc
-            .try_ask::<Value>("eth_call", json!([self.call(&terms.asset, &transfer.call_data(), gas), block]))
-            .await?
-        {
+        match self.rpc.try_ask::<Value>("eth_call", json!([self.call(transfer.call(terms), gas), block])).await? {
             Ok(_) => Ok(Ok(Cleared { block: block.to(), gas: [gas, 0] })),
             Err(_) => self.estimate(transfer, terms).await,
         }
@@ -111,7 +139,7 @@ impl Chain {
 
     pub(crate) async fn estimate(&self, transfer: &Transfer, terms: &Terms) -> Verdict {
         let block = self.rpc.block("latest".into()).await?.number;
-        let params = json!([self.call(&terms.asset, &transfer.call_data(), MOST_GAS[0]), block]);
+        let params = json!([self.call(transfer.call(terms), MOST_GAS[0]), block]);
         match self.rpc.try_ask("eth_estimateGas", params).await? {
             Err(objection) if objection.is_revert() => Ok(Err(fault_of(&objection))),
             gas => Ok(Ok(Cleared { block: block.to(), gas: [with_margin(gas?), 0] })),
@@ -121,7 +149,7 @@ impl Chain {
     async fn simulate_both(&self, deployment: Value, transfer: &Transfer, terms: &Terms) -> Verdict {
         let refuse = |detail| Ok(Err(Fault::new(Code::InvalidSignature, "smart_wallet_deployment_failed", detail)));
         let block = self.rpc.block("latest".into()).await?.number;
-        let calls = [deployment, self.call(&terms.asset, &transfer.call_data(), MOST_GAS[0])];
+        let calls = [deployment, self.call(transfer.call(terms), MOST_GAS[0])];
         let params = json!([{"blockStateCalls": [{"calls": calls}]}, block]);
         let [Simulation { calls: [deployed, moved] }] = match self.rpc.try_ask("eth_simulateV1", params).await? {
             Err(objection) if objection.is_unknown_method() => {
@@ -141,7 +169,7 @@ impl Chain {
         }
     }
 
-    fn call(&self, to: &str, data: &Bytes, gas: u64) -> Value {
+    fn call(&self, (to, data): (Address, Bytes), gas: u64) -> Value {
         let from = self.relayer.as_ref().map(|relayer| relayer.address).unwrap_or_default();
         json!({"from": from, "to": to, "data": data, "gas": U64::from(gas)})
     }

@@ -1,12 +1,12 @@
 //! Finding out what became of authorizations, whoever submitted them. All are looked for with the same two calls.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use alloy_primitives::{B256, U64, U256};
+use alloy_primitives::{B256, Bytes, U64, U256};
 use alloy_sol_types::SolEvent;
 use fondaco_pay::{Code, Fault, Outcome};
 use serde_json::{Value, json};
@@ -17,6 +17,8 @@ use tokio::{
 
 use crate::{
     Outage, Sought, pause_after,
+    permit::{PERMIT2, nonceBitmapCall},
+    proof::Transaction,
     rpc::{Block, Log, Rpc},
     token::{AuthorizationCanceled, AuthorizationUsed, Transfer, authorizationStateCall},
 };
@@ -37,6 +39,8 @@ pub(crate) struct Watch {
     repeat_at: Instant,
     /// Whether it is known to have been used before it lapsed.
     is_used: bool,
+    /// Whether a whole search since then has not found it.
+    was_missed: bool,
     /// Whether the node has failed it in this look.
     is_put_off: bool,
     tell: Option<oneshot::Sender<Outcome>>,
@@ -51,6 +55,7 @@ impl Watch {
             began,
             repeat_at: began + FIRST_REPEAT,
             is_used: false,
+            was_missed: false,
             is_put_off: false,
             tell: Some(tell),
         }
@@ -101,6 +106,11 @@ pub(crate) async fn keep_watching(rpc: Arc<Rpc>, confirmations: u64, mut arrival
 }
 
 pub(crate) async fn is_used(rpc: &Rpc, sought: &Sought, block: Block) -> Result<bool, Outage> {
+    if sought.permit.is_some() {
+        let nonce = U256::from_be_bytes(sought.nonce.0);
+        let bits = rpc.view(PERMIT2, nonceBitmapCall { owner: sought.from, word: nonce >> 8 }, block.number).await?;
+        return bits.map(|bits| bits.bit(nonce.byte(0).into())).ok_or(Outage("Permit2 is not on this chain".into()));
+    }
     let call = authorizationStateCall { authorizer: sought.from, nonce: sought.nonce };
     rpc.view(sought.token, call, block.number).await?.ok_or(Outage("the token has no authorizationState".into()))
 }
@@ -121,8 +131,9 @@ impl<'a> Search<'a> {
             // Unlike logs, the state of a block cannot be given by a node that lacks it.
             if !watch.is_used && watch.sought.valid_before <= head.timestamp.to() {
                 match is_used(self.rpc, &watch.sought, head).await {
-                    Ok(true) => watch.is_used = true,
+                    Ok(true) => (watch.is_used, watch.scanned) = (true, watch.sought.unused_at.unwrap_or(0)),
                     Ok(false) => watch.end(Outcome::Dead(Fault {
+                        reason: "authorization_lapsed".into(),
                         detail: "the authorization expired unused".into(),
                         ..Fault::ours()
                     })),
@@ -145,6 +156,10 @@ impl<'a> Search<'a> {
         }
         let (is_done, now) = (!watches.iter().any(|watch| watch.is_behind(head)), Instant::now());
         for watch in watches.iter_mut().filter(|watch| watch.scanned >= head.number.to() && watch.repeat_at <= now) {
+            // A payer can void a permit, and that leaves no log in the token.
+            if watch.sought.permit.is_some() && watch.is_used && std::mem::replace(&mut watch.was_missed, true) {
+                watch.end(Outcome::Dead(Fault::named("permit2_invalid_nonce")));
+            }
             (watch.scanned, watch.repeat_at) = (watch.sought.unused_at.unwrap_or(0), now + watch.began.elapsed());
         }
         self.failure.take().map_or(Ok(is_done), Err)
@@ -176,22 +191,33 @@ impl<'a> Search<'a> {
             json!([kinds, null, words(|it| it.nonce)]),
             json!([Transfer::SIGNATURE_HASH, null, words(|it| it.to.into_word())]),
         );
-        let Some(uses) = self.logs(watches, of_uses, U64::from(after + 1), U64::from(through)).await? else {
-            return Ok(());
-        };
+        let (first, last) = (U64::from(after + 1), U64::from(through));
+        let Some(uses) = self.logs(watches, of_uses, first, last).await? else { return Ok(()) };
         let blocks = || uses.iter().map(|log| log.block_number);
-        // These only spare a call for each receipt.
-        let transfers = match blocks().min().zip(blocks().max()) {
+        let all = match blocks().min().zip(blocks().max()) {
+            _ if watches.iter().any(|watch| watch.sought.permit.is_some()) => {
+                let Some(all) = self.logs(watches, of_transfers, first, last).await? else { return Ok(()) };
+                all
+            }
+            // These only spare a call for each receipt.
             Some((first, last)) => {
                 self.logs(watches, of_transfers, first, last).await.ok().flatten().unwrap_or_default()
             }
             None => Vec::new(),
         };
-        let transfers: HashMap<_, _> =
-            transfers.iter().map(|log| ((log.transaction_hash, log.log_index), log)).collect();
+        let (transfers, mut inputs): (HashMap<_, _>, _) =
+            (all.iter().map(|log| ((log.transaction_hash, log.log_index), log)).collect(), HashMap::new());
         let uses: HashMap<_, _> =
             uses.iter().filter_map(|log| Some(((log.address, log.topics.get(1..)?), log))).collect();
         for watch in watches {
+            if watch.sought.permit.is_some() {
+                match spent_permit(self.rpc, &all, &watch.sought, &mut inputs).await {
+                    Ok(Some(outcome)) => watch.end(outcome),
+                    Ok(None) => watch.scanned = through,
+                    Err(outage) => (watch.is_put_off, self.failure) = (true, Some(outage)),
+                }
+                continue;
+            }
             let sought = &watch.sought;
             let topics = [sought.from.into_word(), sought.nonce];
             // One that is older than the claim was not made for it.
@@ -214,6 +240,32 @@ impl<'a> Search<'a> {
     }
 }
 
+/// The transfer from the payer to us whose transaction has the permit in its input.
+async fn spent_permit(
+    rpc: &Rpc,
+    transfers: &[Log],
+    sought: &Sought,
+    inputs: &mut HashMap<B256, Bytes>,
+) -> Result<Option<Outcome>, Outage> {
+    let permit = sought.permit.as_deref().unwrap_or_default();
+    for log in transfers.iter().filter(|log| Some(log.block_number.to()) > sought.unused_at && is_transfer(log, sought))
+    {
+        if let Entry::Vacant(unread) = inputs.entry(log.transaction_hash) {
+            unread
+                .insert(rpc.ask::<Transaction>("eth_getTransactionByHash", json!([log.transaction_hash])).await?.input);
+        }
+        let has_it = inputs[&log.transaction_hash].windows(permit.len()).any(|window| window == permit);
+        if has_it {
+            return Ok(Some(paid(log)));
+        }
+    }
+    Ok(None)
+}
+
+fn amount_of(transfer: &Log) -> Option<U256> {
+    U256::try_from_be_slice(&transfer.data)
+}
+
 /// A payer can sign two transfers with one nonce, so the use alone proves nothing. Its transfer is the log after it,
 /// or for a few tokens the log before it, if that does not follow another use.
 async fn outcome_by_receipt(rpc: &Rpc, used: &Log, sought: &Sought) -> Result<Outcome, Outage> {
@@ -230,7 +282,8 @@ async fn outcome_by_receipt(rpc: &Rpc, used: &Log, sought: &Sought) -> Result<Ou
 
 fn paid(transfer: &Log) -> Outcome {
     let transaction = transfer.transaction_hash.to_string();
-    Outcome::Paid { transfer: Some(format!("{transaction} {}", transfer.log_index)), transaction, payer: None }
+    let amount = amount_of(transfer).map(|amount| amount.saturating_to());
+    Outcome::Paid { transfer: Some(format!("{transaction} {}", transfer.log_index)), transaction, payer: None, amount }
 }
 
 /// The logs of a transaction, if it has been mined. One that reverted has none.
@@ -247,5 +300,5 @@ pub(crate) fn is_transfer(log: &Log, sought: &Sought) -> bool {
     log.address == sought.token
         && matches!(log.topics[..], [Transfer::SIGNATURE_HASH, from, to]
             if (sought.from.is_zero() || from == sought.from.into_word()) && to == sought.to.into_word())
-        && U256::try_from_be_slice(&log.data) == Some(sought.value)
+        && amount_of(log).is_some_and(|amount| amount == sought.value || (sought.is_ceiling && amount < sought.value))
 }

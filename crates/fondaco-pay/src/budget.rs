@@ -59,7 +59,8 @@ pub struct Quote {
 
 impl fmt::Display for Quote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} on {} to {}", self.amount, self.asset.symbol, self.terms.network, self.terms.pay_to)
+        let bound = if self.terms.is_metered() { "up to " } else { "" };
+        write!(f, "{bound}{} {} on {} to {}", self.amount, self.asset.symbol, self.terms.network, self.terms.pay_to)
     }
 }
 

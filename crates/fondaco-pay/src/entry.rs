@@ -1,18 +1,21 @@
 //! A payment's line in the ledger.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use fondaco_protocol::Micros;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use serde_json::Value;
 
-use crate::{Asset, Fault, Money, Terms, fingerprint};
+use crate::{Asset, Bound, Fault, Holding, Money, Terms, digits, fingerprint, is_default, scheme};
 
 /// Where a payment stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
-    /// Claimed by a task that works first and settles after.
+    /// Asked for by `payments/create`, with nothing set aside for it.
+    #[default]
+    Created,
+    /// Set aside, and settled after the work.
     Held,
     /// To be settled. Nobody has tried yet.
     Pending,
@@ -22,6 +25,8 @@ pub enum Stage {
     Paid,
     /// The seller keeps it.
     Earned,
+    /// It has gone into its owner's prepaid balance.
+    Credited,
     /// The work failed after some output was delivered. The operator decides.
     Review,
     /// The buyer is to get it back.
@@ -94,6 +99,8 @@ pub enum Outcome {
         payer: Option<String>,
         /// Names the transfer, which counts for one payment only.
         transfer: Option<String>,
+        /// How much, if only a ceiling was known.
+        amount: Option<u128>,
     },
     /// It did not, though the authorization may still be usable.
     Refused(Fault),
@@ -102,11 +109,12 @@ pub enum Outcome {
 }
 
 /// One payment, to us or by us.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Entry {
-    /// The same for every encoding of one payment.
+    /// The same for every encoding of one payment. Like the step and the time, it is stored beside the JSON.
+    #[serde(skip)]
     pub id: String,
     /// How often it has been stored. A store takes only the next step, so of two writers one wins.
     #[serde(skip)]
@@ -114,6 +122,7 @@ pub struct Entry {
     /// Where it stands.
     pub stage: Stage,
     /// When it was made, in microseconds since the Unix epoch.
+    #[serde(skip)]
     pub created: i64,
     /// What was agreed.
     pub terms: Terms,
@@ -122,74 +131,125 @@ pub struct Entry {
     /// The asset's decimals.
     pub decimals: u8,
     /// The buyer's address. Empty until it is known.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub payer: String,
     /// What it bought: an agent and skill, or a URL.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub resource: String,
     /// The caller's tenant.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub tenant: String,
     /// The caller.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub owner: String,
     /// The one-way hash by which logs name its task.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub task: String,
     /// For a payment by us, its place among those, from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub number: Option<u64>,
     /// The hash of the buyer's secret id for it.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub alias: Option<String>,
     /// `None` for a payload that we cannot read.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub authorization: Option<Authorization>,
     /// The signed payload, for as long as it is to be settled.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub payload: Option<Value>,
     /// The gas that settling it needs, and before that deploying its payer.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub gas: [u64; 2],
     /// Whether the work that it buys has begun.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_begun: bool,
     /// The hash of its settlement, or of an attempt at that.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub transaction: String,
     /// The transfer that it is credited with.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub transfer: Option<String>,
     /// Why it was not taken.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub fault: Option<Fault>,
     /// Why a refund is owed, or what the operator has said.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub note: String,
     /// The account that its refund was first sent from, and a block from before that.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub refund_start: Option<(String, u64)>,
     /// The hash of its refund.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub refund: String,
+    /// What is charged, once that is known, if the terms give only a ceiling.
+    #[serde(with = "digits::if_any")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charge: Option<u128>,
+    /// What the work has used, by unit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: BTreeMap<String, u64>,
+    /// When it may be held no longer, in seconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lapses: Option<u64>,
+    /// Whether what it buys is credit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tops_up: bool,
+    /// Whether no task waits for it, so that it is earned as soon as it is settled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unattended: bool,
+    /// The counts that it adds to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bounds: Vec<Bound>,
+    /// The reference of the mandate that allowed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mandate: String,
+    #[serde(skip)]
+    pub(crate) stored_holdings: Vec<Holding>,
 }
 
 impl Entry {
-    /// A payment that has not been stored.
+    /// A payment that has not been stored. Its id comes from what makes it the one that it is.
     pub fn new(stage: Stage, terms: Terms, asset: &Asset, payer: String, authorization: Option<Authorization>) -> Self {
-        let (resource, tenant, owner, task, transaction, note, refund) = Default::default();
-        let (number, alias, payload, gas, transfer, fault, refund_start) = Default::default();
         let nonce = authorization.as_ref().map_or("", |it| &it.nonce);
         // A server that buys from itself has both sides in one ledger.
         let side = if stage == Stage::Signed { "by us" } else { "to us" };
+        // Permit2 has one set of nonces for all tokens.
+        let place = if terms.scheme == scheme::UPTO { scheme::UPTO.into() } else { terms.asset.to_lowercase() };
+        let id = fingerprint(&[side, terms.network.id(), &place, &payer.to_lowercase(), nonce]);
+        Self { payer, authorization, ..Self::named(id, stage, terms, asset) }
+    }
+
+    /// One that has no payload to be known by. Its id is new, and sorts after earlier ones, which keeps the index quick.
+    pub fn fresh(stage: Stage, terms: Terms, asset: &Asset) -> Self {
+        let id = u128::from(Micros::now().0 as u64) << 72 | rand::random::<u128>() >> 56;
+        Self::named(format!("{id:032x}"), stage, terms, asset)
+    }
+
+    /// One with this id, and no payer.
+    pub fn named(id: String, stage: Stage, terms: Terms, asset: &Asset) -> Self {
         Self {
-            id: fingerprint(&[side, terms.network.id(), &terms.asset.to_lowercase(), &payer.to_lowercase(), nonce]),
-            step: 0,
+            id,
             stage,
             created: Micros::now().0,
             terms,
             symbol: asset.symbol.clone(),
             decimals: asset.decimals,
-            payer,
-            resource,
-            tenant,
-            owner,
-            task,
-            number,
-            alias,
-            authorization,
-            payload,
-            gas,
-            has_begun: false,
-            transaction,
-            transfer,
-            fault,
-            note,
-            refund_start,
-            refund,
+            ..Self::default()
+        }
+    }
+
+    /// What it is for, in atomic units.
+    pub fn amount(&self) -> u128 {
+        self.charge.unwrap_or(self.terms.amount)
+    }
+
+    /// From when a server has work to do on it.
+    pub fn due(&self) -> Option<Micros> {
+        match self.stage {
+            Stage::Created | Stage::Held => {
+                self.lapses.map(|seconds| Micros((seconds as i64).saturating_mul(1_000_000)))
+            }
+            stage => stage.is_due().then_some(Micros(0)),
         }
     }
 
@@ -200,7 +260,7 @@ impl Entry {
 
     /// The amount in whole tokens.
     pub fn money(&self) -> Money {
-        Money::of_atomic(self.terms.amount, self.decimals).unwrap_or_default()
+        Money::of_atomic(self.amount(), self.decimals).unwrap_or_default()
     }
 
     /// Moves on to `stage`. The payload is dropped once nothing is left to settle.
@@ -212,11 +272,15 @@ impl Entry {
     /// Takes in what settling came to. Money that comes for a payment that was given up is owed back.
     pub fn conclude(&mut self, outcome: Outcome) {
         match outcome {
-            Outcome::Paid { transaction, payer, transfer } => {
+            Outcome::Paid { transaction, payer, transfer, amount } => {
+                self.charge = amount.or(self.charge);
                 (self.transaction, self.transfer) = (transaction, transfer);
                 self.payer = payer.filter(|_| self.authorization.is_none()).unwrap_or(self.payer.clone());
                 match self.stage {
                     _ if self.number.is_some() => self.advance(Stage::Spent),
+                    // The work has been done, however late the money is.
+                    _ if self.terms.is_metered() => self.advance(Stage::Earned),
+                    Stage::Pending | Stage::Settling if self.is_unattended => self.advance(Stage::Earned),
                     Stage::Pending | Stage::Settling => self.advance(Stage::Paid),
                     _ => self.owe("the money came after the payment had been given up"),
                 }
@@ -226,10 +290,10 @@ impl Entry {
         }
     }
 
-    /// Notes that the buyer is to get it back.
+    /// Notes that the buyer is to get it back. What came from a balance goes back there at once.
     pub fn owe(&mut self, cause: &str) {
         self.note = cause.into();
-        self.advance(Stage::RefundOwed);
+        self.advance(if self.terms.scheme == scheme::PREPAID { Stage::Refunded } else { Stage::RefundOwed });
     }
 
     fn give_up(&mut self, stage: Stage, fault: Fault) {

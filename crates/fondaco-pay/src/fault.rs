@@ -28,7 +28,7 @@ pub enum Code {
 const MEANINGS: &[(&str, Code, &str)] = &[
     ("insufficient_funds", Code::InsufficientFunds, "the payer has too little of the asset"),
     ("insufficient_balance", Code::InsufficientFunds, "the payer has too little of the asset"),
-    ("allowance_required", Code::InsufficientFunds, "the payer has not approved Permit2"),
+    ("allowance_required", Code::InsufficientFunds, "the payer has too little, or has not approved Permit2 for it"),
     ("factory_not_allowed", Code::InvalidSignature, "the wallet is not deployed, and its factory is not allowed"),
     ("failed_to_verify", Code::SettlementFailed, ""),
     ("signature", Code::InvalidSignature, "the payer did not sign this"),
@@ -74,6 +74,34 @@ impl Fault {
     /// A payment that somebody has used.
     pub fn duplicate() -> Self {
         Self::named("invalid_exact_evm_nonce_already_used")
+    }
+
+    /// A proof that may be good in a moment.
+    pub fn too_early(reason: &str) -> Self {
+        Self::new(
+            Code::ExpiredPayment,
+            reason,
+            "the transfer is not confirmed yet; send the same proof again, and do not pay again",
+        )
+    }
+
+    /// Whether x402's name for a cause is that of such a proof.
+    pub fn is_too_early(reason: &str) -> bool {
+        ["tx_not_found", "insufficient_confirmations"].iter().any(|name| reason.starts_with(name))
+    }
+
+    /// A proof for an offer that was not made here, or not for this.
+    pub fn unknown_nonce() -> Self {
+        Self::new(
+            Code::SettlementFailed,
+            "unknown_nonce",
+            "the proof does not have the nonce of an open offer for this",
+        )
+    }
+
+    /// A prepaid balance that does not cover the price.
+    pub fn overdrawn() -> Self {
+        Self::new(Code::InsufficientFunds, "insufficient_prepaid_balance", "the prepaid balance is too low")
     }
 
     /// The fault that x402 means by `reason`. Free text after the name is dropped, since it can hold a node's address.

@@ -25,7 +25,7 @@ pub const FULFILLMENT_ARTIFACT: &str = "fulfillment-error";
 pub const FULFILLMENT_ERROR: &str = "x402.fulfillment.error";
 /// Holds `true`, in that artifact's metadata.
 pub const FULFILLMENT_SETTLED: &str = "x402.fulfillment.settled";
-/// Holds `owed` or `review`, in the last status of a task whose payment may go back.
+/// Holds `owed`, `credited` or `review`, in the last status of a task whose payment may go back.
 pub const REFUND: &str = "fondaco.refund";
 
 /// The x402 extension under which a buyer gives a payment a secret id.

@@ -5,11 +5,13 @@ mod asset;
 mod budget;
 mod entry;
 mod fault;
+mod holdings;
 pub mod keys;
 mod money;
 mod offer;
 mod payment;
 mod receipt;
+mod usage;
 
 use async_trait::async_trait;
 use base64::{Engine as _, engine::general_purpose::STANDARD};
@@ -22,11 +24,27 @@ pub use self::{
     budget::{Budget, Quote, Token},
     entry::{Authorization, Entry, Outcome, Stage},
     fault::{Code, Fault},
+    holdings::{BalanceKey, Bound, Holding},
     money::{Money, Price},
     offer::{Offer, Resource, Terms},
     payment::Payment,
     receipt::Receipt,
 };
+
+/// The ways to pay.
+pub mod scheme {
+    /// A signed transfer of the price.
+    pub const EXACT: &str = "exact";
+    /// A signed ceiling, of which what was used is taken.
+    pub const UPTO: &str = "upto";
+    /// The hash of a transfer that the buyer has made.
+    pub const PROOF: &str = "onchain-proof";
+    /// A known caller's balance, which needs no payload.
+    pub const PREPAID: &str = "prepaid";
+}
+
+/// The address of a chain's own coin, as an asset.
+pub const NATIVE: &str = "native";
 
 /// Holds a buyer's key.
 #[async_trait]
@@ -39,6 +57,9 @@ pub trait Signer: Send + Sync {
 
     /// Signs a draft, and gives the payment's inner `payload`.
     async fn sign(&self, terms: &Terms, draft: &Authorization) -> Result<Value, String>;
+
+    /// For a payload that shows a transfer, waits until the seller can be expected to see that.
+    async fn landed(&self, _terms: &Terms, _payload: &Value) {}
 }
 
 /// Where a buyer's spending is kept. Several processes may share one.
@@ -81,6 +102,10 @@ fn whole(value: &Value) -> Option<u64> {
     value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0).map(|number| number as u64)
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Amounts are decimal strings in JSON, whose numbers many readers round.
 mod digits {
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
@@ -91,5 +116,17 @@ mod digits {
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+
+    pub(crate) mod if_any {
+        use super::*;
+
+        pub(crate) fn serialize<S: Serializer>(amount: &Option<u128>, serializer: S) -> Result<S::Ok, S::Error> {
+            super::serialize(&amount.unwrap_or_default(), serializer)
+        }
+
+        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u128>, D::Error> {
+            super::deserialize(deserializer).map(Some)
+        }
     }
 }

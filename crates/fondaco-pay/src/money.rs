@@ -23,6 +23,17 @@ impl Money {
         Self::unit(decimals).filter(|unit| self.0.is_multiple_of(*unit)).map(|unit| self.0 / unit)
     }
 
+    /// In atomic units, rounded up.
+    pub fn to_atomic_or_above(self, decimals: u8) -> u128 {
+        self.0.div_ceil(Self::unit(decimals).unwrap_or(1))
+    }
+
+    /// The product, or the most that can be held.
+    #[must_use]
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count.into()))
+    }
+
     /// The sum, or the most that can be held.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
@@ -47,7 +58,7 @@ impl FromStr for Money {
         let number = text.trim().strip_prefix('$').unwrap_or(text.trim());
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if [whole, fraction] == ["", ""] || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
-            return Err(format!("{text:?} is not an amount such as \"$0.05\", with no sign, comma or exponent"));
+            return Err(format!("{text:?} is not an amount such as \"$0.05\", with no sign, comma, exponent or unit"));
         }
         let (fraction, width) = (fraction.trim_end_matches('0'), usize::from(Self::DECIMALS));
         if fraction.len() > width {

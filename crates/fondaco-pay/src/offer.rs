@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Network, digits, keys, whole};
+use crate::{Network, ap2::Demand, digits, keys, scheme, whole};
 
 /// One way to pay: x402's `PaymentRequirements`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,9 +49,14 @@ impl Terms {
 
     /// Whether it is paid with an EIP-3009 authorization.
     pub fn is_eip3009(&self) -> bool {
-        self.scheme == "exact"
+        self.scheme == scheme::EXACT
             && self.network.chain_id().is_some()
             && matches!(self.extra_text("assetTransferMethod"), None | Some("eip3009"))
+    }
+
+    /// Whether it is paid with a signature that we can read: by EIP-3009, or for `upto` by Permit2.
+    pub fn is_readable(&self) -> bool {
+        self.is_eip3009() || (self.scheme == scheme::UPTO && self.network.chain_id().is_some())
     }
 
     /// As version 1 writes it.
@@ -74,7 +79,7 @@ pub struct Resource {
 }
 
 /// x402's `PaymentRequired`, in version 2.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
     x402_version: u8,
@@ -97,9 +102,23 @@ impl Offer {
         Self { x402_version: 2, error: None, resource, accepts, extensions }
     }
 
+    /// Whether it has no way to pay.
+    pub fn is_empty(&self) -> bool {
+        self.accepts.is_empty()
+    }
+
+    /// Says that a payment must come with a mandate.
+    pub fn demand(&mut self, demand: &Demand) {
+        self.extensions[Demand::KEY] = json!({"info": demand});
+    }
+
     /// As version 1 writes it, with the ways to pay that it can name. `None` if there is none.
     pub fn to_v1(&self) -> Option<Value> {
-        let accepts = self.accepts.iter().filter(|it| it.network.is_in_v1()).map(|it| it.to_v1(&self.resource));
+        let accepts = self
+            .accepts
+            .iter()
+            .filter(|it| it.network.is_in_v1() && it.scheme == scheme::EXACT)
+            .map(|it| it.to_v1(&self.resource));
         let accepts = Vec::from_iter(accepts);
         let error = self.error.as_deref().unwrap_or("payment is required");
         (!accepts.is_empty()).then(|| json!({"x402Version": 1, "error": error, "accepts": accepts}))

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Code, Fault, Network, Offer, Terms, is_same, keys, whole};
+use crate::{Code, Fault, Network, Offer, Terms, is_same, keys, scheme, whole};
 
 /// x402's `PaymentPayload`, of either version. None of it has been checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +59,11 @@ impl Payment {
         payment
     }
 
+    /// Whether it shows a transfer that has been made.
+    pub fn is_proof(&self) -> bool {
+        self.scheme == scheme::PROOF
+    }
+
     /// The network that it names.
     pub fn network(&self) -> Option<Network> {
         self.network.parse().ok()
@@ -78,7 +83,12 @@ impl Payment {
         let (other, wrong) = (Code::SettlementFailed, "invalid_payment_requirements");
         let is_network = |it: &Terms| Some(&it.network) == network.as_ref();
         narrow(&is_network, Code::NetworkMismatch, "invalid_network", "the offer does not have this network")?;
-        narrow(&|it| it.scheme == self.scheme, other, "unsupported_scheme", "the offer does not have this scheme")?;
+        narrow(
+            &|it| it.scheme == self.scheme && it.scheme != scheme::PREPAID,
+            other,
+            "unsupported_scheme",
+            "the offer does not have this scheme",
+        )?;
         narrow(&|it| says("asset", &it.asset), other, wrong, "the offer does not have this asset")?;
         narrow(&|it| says("payTo", &it.pay_to), other, wrong, "the offer names another recipient")?;
         narrow(

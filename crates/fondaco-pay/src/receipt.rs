@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Fault, Network};
+use crate::{Entry, Fault, Network, scheme};
 
 /// x402's `SettleResponse`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +11,7 @@ use crate::{Entry, Fault, Network};
 pub struct Receipt {
     /// Whether the money moved.
     pub success: bool,
-    /// Its hash. Empty for a failure.
+    /// Its hash, or for a prepaid one its id in the ledger. Empty for a failure, and for a charge of nothing on a chain.
     pub transaction: String,
     /// The chain.
     pub network: String,
@@ -40,12 +40,12 @@ impl Receipt {
     pub fn paid(entry: &Entry) -> Self {
         Self {
             success: true,
-            transaction: entry.transaction.clone(),
+            transaction: if entry.terms.scheme == scheme::PREPAID { &entry.id } else { &entry.transaction }.clone(),
             network: entry.terms.network.id().into(),
             payer: Some(entry.payer.clone()).filter(|payer| !payer.is_empty()),
-            amount: Some(entry.terms.amount.to_string()),
+            amount: Some(entry.amount().to_string()),
             asset: Some(entry.terms.asset.clone()),
-            pay_to: Some(entry.terms.pay_to.clone()),
+            pay_to: Some(entry.terms.pay_to.clone()).filter(|_| entry.terms.scheme != scheme::PREPAID),
             ..Self::default()
         }
     }

@@ -153,7 +153,8 @@ impl Call {
     }
 }
 
-pub(crate) fn read_params<T: DeserializeOwned>(params: &str) -> Result<T, Error> {
+/// Reads the JSON of a call's parameters. An error names the field.
+pub fn read_params<T: DeserializeOwned>(params: &str) -> Result<T, Error> {
     if !params.trim_start().starts_with('{') {
         return Err(Error::invalid("params", "expected an object"));
     }

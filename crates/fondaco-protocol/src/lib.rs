@@ -19,7 +19,7 @@ mod security;
 mod task;
 mod time;
 
-pub use call::{Call, Operation, Version};
+pub use call::{Call, Operation, Version, read_params};
 pub use card::{
     AgentCapabilities, AgentCard, AgentExtension, AgentInterface, AgentProvider, AgentSkill, LegacyInterface,
     RETRIES_EXTENSION,

@@ -19,6 +19,8 @@ pub enum Item {
     ApiKey(StoredKey),
     /// A payment.
     Posting(Posting),
+    /// An account and its balance.
+    Balance(String, i128),
     /// There is no more. An import that does not get this keeps nothing.
     End,
 }

@@ -1,5 +1,7 @@
 //! The ledger's rows. It is never purged.
 
+use std::sync::Arc;
+
 use fondaco_protocol::Micros;
 
 use crate::TaskId;
@@ -7,16 +9,18 @@ use crate::TaskId;
 /// The columns of both stores, in the order of the fields.
 pub(crate) const POSTING_COLUMNS: &str = "payment, step, due, created, number, alias, transfer, task, body";
 
-/// One step of one payment. It applies only on top of the step before it, and only if no other payment has its
-/// `number`, its `alias` or its `transfer`.
+/// One step of one payment. It applies only on top of step `after`, only if no other payment has its `number`, its
+/// `alias` or its `transfer`, and only if all of its moves can be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Posting {
     /// The payment.
     pub payment: String,
-    /// From 1.
+    /// The step that it must be at, or 0 if it is new.
+    pub after: u32,
+    /// From 1. A change that should overtake no other writer leaves it as it is.
     pub step: u32,
-    /// Whether a server has work to do on it.
-    pub is_due: bool,
+    /// From when a server has work to do on it.
+    pub due: Option<Micros>,
     /// When the payment was made. Only the first step sets it.
     pub created: Micros,
     /// Its place in a sequence. Only the first step sets it.
@@ -29,6 +33,19 @@ pub struct Posting {
     pub task: Option<TaskId>,
     /// All else, which means nothing to the store.
     pub body: String,
+    /// What it does to balances, at most once to each. They are not read back.
+    pub moves: Vec<Move>,
+}
+
+/// A change to a balance, which is 0 until its first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    /// Which.
+    pub account: Arc<str>,
+    /// What to add.
+    pub amount: i128,
+    /// The least that it may leave, if it takes anything.
+    pub floor: i128,
 }
 
 /// Which payments to read.

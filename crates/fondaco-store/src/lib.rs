@@ -26,7 +26,7 @@ pub use api_key::StoredKey;
 pub use copy::{Item, copy};
 pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
-pub use ledger::{Lookup, Posting};
+pub use ledger::{Lookup, Move, Posting};
 pub use location::{Access, Location};
 #[cfg(feature = "postgres")]
 pub use postgres::Address;
@@ -54,6 +54,11 @@ pub trait Store: Send + Sync {
     /// Whether a write that creates `task` is certain, without I/O, to get its claim, which is then set aside for it.
     /// The write must follow. Otherwise only its outcome tells.
     fn reserve(&self, claim: Option<Claim>, task: TaskId) -> bool;
+
+    /// The same for that write's one move, which takes from a balance.
+    fn reserve_funds(&self, _task: TaskId, _debit: &Move) -> bool {
+        false
+    }
 
     /// Applies each write whose condition holds, all in one durable transaction. No two may be for one task.
     ///
@@ -148,6 +153,9 @@ pub trait Store: Send + Sync {
 
     /// The payments that are due, with their steps, the oldest first.
     async fn due_payments(&self) -> Result<Vec<(String, u32)>>;
+
+    /// The balances whose accounts start with this, in their order.
+    async fn balances(&self, start: String) -> Result<Vec<(String, i128)>>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;

@@ -165,7 +165,9 @@ impl Agent {
                 Resource { url: format!("a2a:{id}/{}", skill.id), description: skill.card.description.clone() };
             let tariff = skill.pricing.tariff(payments, resource).map(|tariff| skill.tariff = tariff);
             let remembers = skill.pricing.settles_after && skill.makes_checkpoints();
+            let is_unmeasured = !skill.pricing.rates.is_empty() && skill.makes_checkpoints();
             let fault = Self::id_fault(&skill.id)
+                .or(is_unmeasured.then_some("another agent reports no usage, so it cannot have rates"))
                 .or(remembers
                     .then_some("another agent would remember work that was not paid for, so it must settle first"))
                 .or(card.skills.iter().any(|earlier| earlier.id == *skill.id).then_some("another skill has this id"))
@@ -206,7 +208,9 @@ pub(crate) fn showing<'a>(mut card: AgentCard, skills: impl Iterator<Item = &'a 
     let shown: Vec<&Skill> = skills.map(|skill| &**skill).collect();
     card.skills = shown.iter().map(|skill| skill.card.clone()).collect();
     let extensions = &mut card.capabilities.extensions;
-    extensions.retain(|extension| extension.uri != SCHEMAS && !pay::keys::EXTENSIONS.contains(&extension.uri.as_str()));
+    let is_of_skills =
+        |uri: &str| [SCHEMAS, pay::ap2::EXTENSION].contains(&uri) || pay::keys::EXTENSIONS.contains(&uri);
+    extensions.retain(|extension| !is_of_skills(&extension.uri));
     extensions.extend(pay::extensions(&shown));
     extensions.splice(..0, schemas_extension(&shown));
     card

@@ -67,6 +67,13 @@ impl Skill {
         Self::new(id, async |_: Turn| ())
     }
 
+    /// A skill that adds its price to the caller's prepaid balance.
+    pub fn top_up(id: impl Into<String>) -> Self {
+        let mut skill = Self::without_work(id).safe_to_repeat().description("Adds its price to your balance");
+        skill.pricing.tops_up = true;
+        skill
+    }
+
     /// What a message names in `metadata.skill`.
     pub fn id(&self) -> &str {
         &self.id
@@ -159,6 +166,18 @@ impl Skill {
     /// Charges this for each task, such as `$0.05` or `0.002 WETH`. Call it again to add a price in other assets.
     pub fn price(mut self, price: impl Into<String>) -> Self {
         self.pricing.prices.push(price.into());
+        self
+    }
+
+    /// Charges this for each `unit` that [`Turn::report_usage`] tells of. The price is then the most that a task costs.
+    pub fn rate(mut self, unit: impl Into<String>, price: impl Into<String>) -> Self {
+        self.pricing.rates.push((unit.into(), price.into()));
+        self
+    }
+
+    /// Takes a payment only with an AP2 mandate from one of the server's `mandate_keys`.
+    pub fn needs_mandate(mut self) -> Self {
+        self.pricing.needs_mandate = true;
         self
     }
 

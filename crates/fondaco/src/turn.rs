@@ -139,6 +139,12 @@ impl Turn {
         self.0.run.receipt()
     }
 
+    /// Adds to what the task has used of `unit`, such as `output_tokens`. It is charged at the skill's rate for that, if
+    /// there is one, however the task ends.
+    pub fn report_usage(&self, unit: &str, count: u64) {
+        self.0.run.count(&self.0.engine.committer, unit, count);
+    }
+
     /// The metadata of the request, beside that of its message.
     pub fn request_metadata(&self) -> &Metadata {
         &self.0.request.metadata

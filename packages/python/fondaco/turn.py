@@ -140,6 +140,12 @@ class Turn:
         """Tells the caller how the work is going."""
         self._send("progress", write_content(note))
 
+    def report_usage(self, unit: str, count: int) -> None:
+        """Adds to what the task has used of `unit`. It is charged at the skill's rate for that, if there is one."""
+        if isinstance(count, bool) or not isinstance(count, int) or not 0 <= count < 2**63:
+            raise ValueError("a count of usage is a whole number, from 0")
+        self._send("usage", {"unit": unit, "count": count})
+
     def save(self, state: Any) -> None:
         """Keeps `state`, as JSON, for the next turn. It is stored along with the pause, and callers never see it."""
         self.saved = self._kept["saved"] = json.loads(encode(state))

@@ -175,7 +175,7 @@ async fn the_command_line_asks_keeps_its_budget_and_pays_the_reference_seller() 
         });
     }
     place.write("wallet.toml", place.read("wallet.toml") + "total = '$0.30'");
-    check(&[&shout, "héllo", "--http", "POST", "--wallet", "wallet.toml"], 0, "HÉLLO", "Paid in 0x");
+    check(&[&shout, "héllo", "--http", "POST", "--wallet", "wallet.toml"], 0, "HÉLLO", "Paid 0.05 USDC in 0x");
     check(&[url, "fail No stock", "--wallet", "wallet.toml"], 3, "", "The seller owes a refund");
     let codes = tokio::task::block_in_place(|| {
         let start = |_| {
@@ -204,4 +204,30 @@ fn the_guide_makes_a_paid_call_with_one_command() {
         ran.status.success() && output.contains("HELLO") && !output.contains("AGAIN") && output.contains("1 agree"),
         "{ran:?}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_is_paid_at_the_price_that_it_shows_and_with_the_payment_that_is_out() {
+    let market = Market::new(Place::sqlite()).await;
+    let configure =
+        |price| market.configure(&format!("[agents.a.skills.cat]\ncommand = ['cat']\nprice = '{price}'"), "");
+    configure("$0.05");
+    let seller = Process::serve(market.place.command("fondaco").arg("serve"));
+    let (url, task) = (&seller.client.url, seller.client.send(message("x")).await);
+    configure("$0.50");
+    seller.reload().await.unwrap();
+    assert!(market.fondaco(&["card", url]).1.contains("cat ($0.50)"));
+    let key = market.chain.account(99 * PRICE).await.reveal();
+    let pay = || market.fondaco(&["call", url, "--task", task["id"].as_str().unwrap(), "--wallet", "wallet.toml"]);
+    for (list, cause) in [("hosts = ['127.0.0.1:80']", "no scheme or port"), ("recipients = ['0x12']", "40 hex digits")]
+    {
+        market.place.write("wallet.toml", format!("key = '{key}'\nbudget.{list}"));
+        assert!(pay().2.contains(cause));
+    }
+    market.place.write("wallet.toml", format!("key = '{key}'\nbudget.total = '$1'"));
+    market.node.spoil(|_| Some(Fault::Answer(500, Value::Null)));
+    assert!(pay().2.contains("0.05 USDC has been signed, and may still be taken"));
+    market.node.heal();
+    assert_eq!((pay().0, market.takings().await), (0, PRICE));
+    assert_eq!(market.fondaco(&["ledger", "list", "--mine"]).1.lines().count(), 1);
 }

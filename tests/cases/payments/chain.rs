@@ -1,4 +1,4 @@
-//! A local chain that has USDC where Base Sepolia does.
+//! A local chain that has USDC and Permit2 where Base Sepolia does.
 
 use std::{
     io::{BufRead, BufReader},
@@ -21,6 +21,7 @@ pub(super) const BUYER: &str = "0x70997970C51812dc3A010C7d01b50e0d17dc79C8";
 sol! {
     function mint(address to, uint256 amount);
     function transfer(address to, uint256 amount);
+    function approve(address spender, uint256 amount);
     function balanceOf(address owner) returns (uint256);
     function transferWithAuthorization(
         address from, address to, uint256 value, uint256 validAfter, uint256 validBefore, bytes32 nonce, bytes signature
@@ -44,6 +45,7 @@ impl Chain {
         let first = async || {
             let chain = Self::empty();
             chain.add_token(&[]);
+            assert!(super::market::reference("permit2").arg(&chain.url).status().unwrap().success());
             chain.ask("anvil_dumpState", json!([])).await
         };
         let (state, chain) = (WITH_TOKEN.get_or_init(first).await, Self::empty());
@@ -110,6 +112,13 @@ impl Chain {
 
     pub(super) async fn send(&self, from: &str, to: &str, amount: u128) -> Value {
         self.call(from, USDC, transferCall { to: to.parse().unwrap(), amount: U256::from(amount) }.abi_encode()).await
+    }
+
+    pub(super) async fn approve_permit2(&self, owner: &Key, amount: u128) {
+        let spender = "0x000000000022D473030F116dDEE9F6B43aC78BA3".parse().unwrap();
+        self.ask("anvil_impersonateAccount", json!([owner.address()])).await;
+        self.call(&owner.address().to_string(), USDC, approveCall { spender, amount: U256::from(amount) }.abi_encode())
+            .await;
     }
 
     pub(super) async fn balance_in(&self, token: &str, owner: impl ToString) -> u128 {

@@ -131,10 +131,13 @@ async fn without_a_node_an_unknown_outcome_waits_for_the_facilitator_or_the_oper
     market.configure("", "");
     let entries = market.entries().await;
     assert!(market.fondaco(&["ledger", "totals"]).1.contains("pending                 0.15  (3)"));
-    assert_eq!(market.fondaco(&["ledger", "confirm", &entries[1].id, "0x123"]).0, 0);
-    assert_eq!(said(&client.settled(&tasks[0]).await, "receipts")[0]["transaction"], "0x123");
+    assert!(market.fondaco(&["ledger", "confirm", &entries[1].id, "banana"]).2.contains("64 hex digits"));
+    let mistaken = format!("0x{}", "1".repeat(64));
+    assert_eq!(market.fondaco(&["ledger", "confirm", &entries[1].id, &mistaken]).0, 0);
+    assert_eq!(said(&client.settled(&tasks[0]).await, "receipts")[0]["transaction"], mistaken);
+    assert!(market.fondaco(&["ledger", "reconcile"]).2.contains("--rpc NETWORK=URL"));
     let reconciled = market.fondaco(&["ledger", "reconcile", "--rpc", &format!("base-sepolia={}", market.chain.url)]);
-    assert!(reconciled.1.ends_with("2 agree, 1 updated, 1 still open, 0 not checked, 0 disagree\n"), "{reconciled:?}");
+    assert!(reconciled.1.ends_with("1 agree, 2 updated, 1 still open, 0 not checked, 0 disagree\n"), "{reconciled:?}");
     assert_eq!(standing(&client.settled(&tasks[1]).await), SERVED);
     assert_eq!(market.fondaco(&["ledger", "void", &entries[3].id]).0, 0);
     assert_eq!((standing(&client.settled(&tasks[2]).await).as_str(), market.runs()), (FAILED, 3));

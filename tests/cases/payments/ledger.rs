@@ -86,6 +86,8 @@ async fn a_refund_is_paid_once_and_to_the_payer(place: Place) {
     market.configure("", "");
     refused(&["refund", &ids[0]], "no refund_key");
     let configure = |key: &fondaco::pay::evm::Key| market.configure("", &format!("refund_key = '{}'", key.reveal()));
+    configure(&fondaco::pay::evm::Key::generate());
+    refused(&["refund", &ids[0]], "has USDC");
     configure(&refunder);
     refused(&["refund", &ids[3]], "the payment is earned");
     refused(&["refund", &ids[0]], "has USDC");

@@ -4,7 +4,11 @@ use std::process::Command;
 
 use fondaco::{
     Server,
-    pay::{Entry, Ledger, Stage, evm::Key},
+    client::Wallet,
+    pay::{
+        Entry, Ledger, Stage,
+        evm::{Key, Payer},
+    },
     testing::TestServer,
 };
 use fondaco_tests::*;
@@ -46,6 +50,27 @@ impl Market {
         Self { place, chain, node, relayer, seller, keys }
     }
 
+    /// The seller also keeps balances, and has skills with rates.
+    pub(super) async fn with_balances(place: Place) -> Self {
+        let mut market = Self::new(place).await;
+        market.keys["prepaid"] = true.into();
+        market
+    }
+
+    /// A buyer whose book is in the seller's own store, and who has approved Permit2 for all that it has.
+    pub(super) async fn buyer(&self, funds: u128, budget: &str) -> (Key, Wallet) {
+        let key = self.chain.account(funds).await;
+        self.chain.approve_permit2(&key, funds).await;
+        let payer = Payer::new(key.clone(), [("base-sepolia".parse().unwrap(), self.chain.url.parse().unwrap())]);
+        let budget = serde_json::from_value(json!({"total": budget})).unwrap();
+        (key, Wallet::new(payer, budget, Ledger::open_or_create(&self.place.store).await.unwrap()))
+    }
+
+    /// The entries of payments to the seller.
+    pub(super) async fn sales(&self) -> Vec<Entry> {
+        self.entries().await.into_iter().filter(|entry| entry.number.is_none()).collect()
+    }
+
     /// Has the seller settle through the reference facilitator, behind the relay that this gives.
     pub(super) async fn facilitate(&mut self, with_rpc: bool) -> (Process, Relay) {
         let facilitator = Process::serve(reference("facilitator").args([&self.chain.url, &self.relayer.reveal()]));
@@ -56,11 +81,7 @@ impl Market {
     }
 
     pub(super) fn server(&self) -> Server {
-        Server::new()
-            .agent(priced())
-            .payments(rail(&self.keys))
-            .store(&self.place.store)
-            .key_file(self.place.path("fondaco.keys"))
+        selling(Server::new(), &self.keys).store(&self.place.store).key_file(self.place.path("fondaco.keys"))
     }
 
     pub(super) async fn serve(&self) -> (TestServer, Client) {
@@ -179,3 +200,13 @@ pub(super) const PENDING: &str = "WORKING payment-verified";
 pub(super) const SERVED: &str = "COMPLETED payment-completed";
 pub(super) const REPLAYED: &str = "INPUT_REQUIRED payment-failed DUPLICATE_NONCE";
 pub(super) const FAILED: &str = "FAILED payment-failed SETTLEMENT_FAILED";
+
+/// The terms of this scheme in a task's offer.
+pub(super) fn offered(task: &Value, scheme: &str) -> Value {
+    said(task, "required")["accepts"].as_array().unwrap().iter().find(|it| it["scheme"] == scheme).unwrap().clone()
+}
+
+/// A field of a task's latest receipt.
+pub(super) fn receipted<'a>(task: &'a Value, field: &str) -> &'a str {
+    said(task, "receipts").as_array().and_then(|all| all.last()?[field].as_str()).unwrap_or_default()
+}

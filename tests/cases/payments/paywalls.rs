@@ -79,7 +79,7 @@ impl Shop {
     }
 }
 
-async fn listen(router: Router) -> String {
+pub(super) async fn listen(router: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(

@@ -144,6 +144,9 @@ async fn wrong_prices_and_settings_stop_the_start_and_name_their_key(place: Plac
         ("price = ['$1', '2 usdc']", "two prices"),
         ("settle = 'after'", "settle: it goes with a `price`"),
         ("price = '$1'\nwork = false", "has a backend"),
+        ("price = '$1'\nrates.words = '$0.01'", "only a `worker` can report usage"),
+        ("price = '$1'\nmandate = true", "needs `mandate_keys`"),
+        ("price = '$1'\n[agents.a.skills.credit]\nprice = '$1'\ntop_up = true", "a top-up needs `prepaid`"),
     ] {
         refused(&market, skill, "", cause);
     }
@@ -158,6 +161,8 @@ async fn wrong_prices_and_settings_stop_the_start_and_name_their_key(place: Plac
         (custom(ADMIN, 6), "asset.address: there is no token"),
         (asset(&format!("address = '{USDC}'")), "needs an address and decimals"),
         ("facilitator = 'https://x.example'".into(), "keep one"),
+        ("prepaid = true".into(), "`prepaid` is for known callers"),
+        (format!("facilitator_headers = 'Authorization: {}'", market.relayer.reveal()), "this is text"),
         ("[[payments.also]]\nnetwork = 'base'".into(), "payments.also[0].pay_to: it is missing"),
     ] {
         refused(&market, "price = '$1'", &more, cause);
@@ -167,6 +172,9 @@ async fn wrong_prices_and_settings_stop_the_start_and_name_their_key(place: Plac
         ("network", "base", "the node's is 84532"),
         ("network", "bsae", "or one of: ethereum"),
         ("pay_to", &ADMIN.replace("f39F", "f38F"), "pay_to: the address does not match its checksum"),
+        ("pay_to", USDC, "the token's own address"),
+        ("rpc", "localhost", "expected an http:// or https:// URL"),
+        ("relayer_key", &format!("env:{}", market.relayer.reveal()), "looks like a secret"),
         ("relayer_key", &market.relayer.reveal()[..65], "relayer_key: expected a private key"),
     ] {
         market.keys = with(sound.clone(), key, value);
@@ -179,6 +187,14 @@ async fn wrong_prices_and_settings_stop_the_start_and_name_their_key(place: Plac
     market.keys = sound;
     market.configure(&format!("{CAT}price = '$1'"), "");
     assert_eq!(market.fondaco(&["check", "--store", "memory"]).0, 0);
+    let quoting = json!({"id": 0, "error": {"code": 1, "message": "no quota for /a-secret-path"}});
+    market.node.spoil_all("eth_chainId", super::relay::Fault::Answer(200, quoting));
+    market.keys["rpc"] = format!("{}/a-secret-path", market.node.url).into();
+    market.configure(&format!("{CAT}price = '$1'"), "");
+    let warned = market.fondaco(&["check"]).2;
+    assert!(warned.contains("no quota for") && !warned.contains("a-secret-path"), "{warned}");
+    market.keys["rpc"] = market.node.url.clone().into();
+    market.configure(&format!("{CAT}price = '$1'"), "");
     let real = json!({"id": 0, "result": "Geth/v1.16.0"});
     market.node.spoil_all("web3_clientVersion", super::relay::Fault::Answer(200, real));
     assert!(market.fondaco(&["serve", "--store", "memory"]).2.contains("only for a local chain"));
@@ -201,8 +217,8 @@ fn each_built_in_asset_has_the_domain_of_its_chain_in_both_versions() {
     });
     let mut computed = json!({});
     for network in Network::known().filter(|network| network.chain_id().is_some() && network.usdc().is_some()) {
-        let payments = fondaco::pay::Payments::from(fondaco::pay::Rail::new(network.clone(), ADMIN));
-        let terms = payments.terms_of(&["$1".parse().unwrap()]).unwrap().remove(0);
+        let rail = fondaco::pay::Rail::new(network.clone(), ADMIN);
+        let terms = rail.terms("exact", &rail.assets[0], 1, Default::default());
         let [current, older] =
             [json!(terms), terms.to_v1(&Default::default())].map(|it| domain_separator(&Terms::read(&it).unwrap()));
         assert_eq!(current, older);

@@ -7,6 +7,8 @@ const [version, url, key] = process.argv.slice(2);
 async function current() {
   const [{ ExactEvmScheme }, buyer] = await Promise.all([import("@x402/evm"), import("@x402/fetch")]);
   const client = new buyer.x402Client().register("eip155:*", new ExactEvmScheme(privateKeyToAccount(key)));
+  const { UptoEvmScheme } = await import("@x402/evm/upto/client");
+  client.register("eip155:*", new UptoEvmScheme(privateKeyToAccount(key)));
   const response = await buyer.wrapFetchWithPayment(fetch, client)(url);
   return [response, buyer.decodePaymentResponseHeader(response.headers.get("payment-response"))];
 }

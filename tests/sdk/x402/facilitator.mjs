@@ -3,6 +3,7 @@
 import { x402Facilitator } from "@x402/core/facilitator";
 import { toFacilitatorEvmSigner } from "@x402/evm";
 import { registerExactEvmScheme } from "@x402/evm/exact/facilitator";
+import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
 import express from "express";
 import { createWalletClient, http, nonceManager, publicActions } from "viem";
 import { privateKeyToAccount } from "viem/accounts";
@@ -15,6 +16,7 @@ const transport = http(url, { timeout: 120_000 });
 const client = createWalletClient({ account, chain: baseSepolia, transport, pollingInterval: 250 }).extend(publicActions);
 const signer = toFacilitatorEvmSigner({ ...client, address: account.address });
 const facilitator = registerExactEvmScheme(new x402Facilitator(), { signer, networks: "eip155:84532" });
+facilitator.register("eip155:84532", new UptoEvmScheme(signer));
 
 const app = express().use(express.json());
 app.get("/supported", (_, response) => response.json(facilitator.getSupported()));

@@ -68,6 +68,9 @@ with_backend_keys! {
         settle: Option<Settle>,
         max_turns: Option<NonZeroU32>,
         work: Option<bool>,
+        rates: BTreeMap<String, Prices>,
+        top_up: bool,
+        mandate: bool,
     }
 }
 
@@ -149,7 +152,14 @@ impl AgentKeys {
         }
         let prices = prices.map_or(&[][..], |prices| &prices.0);
         let set = keys.map(|it| {
-            [("settle", it.settle.is_some()), ("max_turns", it.max_turns.is_some()), ("work", it.work.is_some())]
+            [
+                ("settle", it.settle.is_some()),
+                ("max_turns", it.max_turns.is_some()),
+                ("work", it.work.is_some()),
+                ("rates", !it.rates.is_empty()),
+                ("top_up", it.top_up),
+                ("mandate", it.mandate),
+            ]
         });
         match set.into_iter().flatten().find(|(_, is_set)| *is_set && prices.is_empty()) {
             Some((key, _)) => Err(document.mistake(&["agents", id, "skills", skill, key], "it goes with a `price`")),
@@ -189,6 +199,10 @@ impl SkillKeys {
         };
         let skill = match (backend.skill(id, &schemas, shared).await?.or(imported), self.work) {
             (Some(_), Some(false)) => return Err(backend.mistake("work", "the skill has a backend")),
+            (Some(_), _) if self.top_up => {
+                return Err(backend.mistake("top_up", "a top-up does no work, so it takes no backend"));
+            }
+            (None, _) if self.top_up => Some(Skill::top_up(id)),
             (None, Some(false)) => Some(Skill::without_work(id)),
             (skill, _) => skill,
         };
@@ -203,6 +217,15 @@ impl SkillKeys {
             skill = skill.concurrency(turns.get());
         }
         skill = self.max_turns.into_iter().fold(skill, |skill, turns| skill.max_turns(turns.get()));
+        if !self.rates.is_empty() && (self.command.is_some() || self.http.is_some() || self.work == Some(false)) {
+            return Err(backend.mistake("rates", "only a `worker` can report usage"));
+        }
+        for (unit, Prices(rates)) in &self.rates {
+            skill = rates.iter().fold(skill, |skill, rate| skill.rate(unit, rate.to_string()));
+        }
+        if self.mandate {
+            skill = skill.needs_mandate();
+        }
         if self.settle == Some(Settle::After) {
             skill = skill.settle_after();
         }

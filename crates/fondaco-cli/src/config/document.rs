@@ -23,7 +23,7 @@ impl Document {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => anyhow!("{}: the file is not UTF-8; save it as UTF-8", path.display()),
-            _ => anyhow!("{}: {error}", path.display()),
+            _ => anyhow!("{}: {error}", fondaco::identity::secret::shown(&path.to_string_lossy())),
         })?;
         // The parser would keep a CR inside a string of several lines, where it breaks a script.
         let text = text.replace("\r\n", "\n");
@@ -45,7 +45,7 @@ impl Document {
             let repeated =
                 error.span().filter(|_| error.message().contains("duplicate")).and_then(|at| self.text.get(at));
             let key = repeated.map(String::from).or(on_line.map(|(key, _)| key.join("."))).unwrap_or_default();
-            self.report(offset(&error), &key, error.message())
+            self.report(offset(&error), &key, in_our_words(error.message()))
         })?;
         serde_path_to_error::deserialize(deserializer).map_err(|error| {
             self.report(offset(error.inner()), &error.path().to_string(), in_our_words(error.inner().message()))
@@ -91,7 +91,7 @@ impl Document {
     }
 
     fn report(&self, offset: usize, key: &str, fault: impl Display) -> Error {
-        let key = if key.is_empty() { String::new() } else { format!("{}: ", key.escape_debug()) };
+        let key = if ["", "."].contains(&key) { String::new() } else { format!("{}: ", key.escape_debug()) };
         anyhow!("{}:{}: {key}{fault}", self.path.display(), self.line_at(offset))
     }
 }
@@ -123,13 +123,26 @@ fn in_our_words(message: &str) -> String {
     let kind = match message.split(" `").next() {
         Some("unknown field") => "key",
         Some("unknown variant") => "value",
-        _ => return message.replace("expected a sequence", "expected a list, such as [\"first\", \"second\"]"),
+        _ => return with_examples(message),
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let (written, known) = (quoted.next().unwrap_or_default().to_lowercase(), quoted.collect::<Vec<_>>());
+    if written.strip_prefix("per_").is_some_and(|unit| ["hour", "day", "week", "month"].contains(&unit)) {
+        return format!("unknown {kind}; did you mean `per_period`, with a `period`?");
+    }
     let likeness = |name: &&str| (strsim::jaro_winkler(name, &written) * 100.0) as u8;
     match known.iter().copied().max_by_key(likeness).filter(|name| likeness(name) >= 80) {
         Some(near) => format!("unknown {kind}; did you mean `{near}`?"),
         None => format!("unknown {kind}; expected one of: {}", known.join(", ")),
     }
+}
+
+fn with_examples(message: &str) -> String {
+    // Text where a table belongs is often a credential, so it is not quoted.
+    let unquoted = message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected "));
+    let message = unquoted.map_or(message.into(), |(_, expected)| format!("this is text; expected {expected}"));
+    message
+        .replace("expected a sequence", "expected a list, such as [\"first\", \"second\"]")
+        .replace("expected a duration", "expected a duration in quotes, such as \"90s\"")
+        .replace("integer number overflowed", "the number is too large; a key or an address goes in quotes")
 }

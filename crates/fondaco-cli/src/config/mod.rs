@@ -31,7 +31,7 @@ use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub(crate) use self::wallet::{open_spending, read_wallet};
+pub(crate) use self::wallet::{open_spending, read_wallet, web_url};
 use self::{agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, payments::PaymentKeys};
 use crate::backends::process::Host;
 
@@ -163,6 +163,15 @@ impl Config {
             nodes.extend(table.node()?.map(|(url, confirmations)| (network, url, confirmations)));
         }
         Ok(nodes)
+    }
+
+    /// The networks that have prepaid balances, with no more than their assets.
+    pub(crate) fn prepaid(&self) -> Result<fondaco::pay::Payments> {
+        let mut payments = fondaco::pay::Payments::default();
+        for table in self.keys.payments.iter().flat_map(|keys| keys.tables(&self.document)) {
+            payments.rails.extend(Some(table.bare_rail()?).filter(|rail| rail.prepaid));
+        }
+        Ok(payments)
     }
 
     pub(crate) fn refund_key(&self, network: &Network) -> Result<Option<Key>> {

@@ -30,6 +30,10 @@ pub(super) struct PaymentKeys {
     confirmations: Option<u64>,
     contract_wallets: Option<bool>,
     wallet_factories: Vec<String>,
+    prepaid: bool,
+    proofs: bool,
+    proof_markup: Option<u32>,
+    mandate_keys: Vec<String>,
     extra: serde_json::Map<String, serde_json::Value>,
     required: Option<bool>,
     #[serde(with = "humantime_serde")]
@@ -78,6 +82,7 @@ impl PaymentKeys {
             let misplaced = [
                 ("required", keys.required.is_some()),
                 ("timeout", keys.timeout.is_some()),
+                ("mandate_keys", !keys.mandate_keys.is_empty()),
                 ("also", !keys.also.is_empty()),
             ];
             if let Some((key, _)) = misplaced.into_iter().find(|(_, is_set)| *is_set && !is_first) {
@@ -87,6 +92,11 @@ impl PaymentKeys {
         }
         (payments.required, payments.timeout) =
             (self.required.unwrap_or(false), self.timeout.unwrap_or(payments.timeout));
+        for key in &self.mandate_keys {
+            payments.mandate_keys.push(key.parse().map_err(|_| {
+                document.mistake(&["payments", "mandate_keys"], "expected a did:key, or a public key in hex")
+            })?);
+        }
         payments.fault().map_or(Ok(payments), |fault| Err(document.mistake(&["payments"], fault)))
     }
 }
@@ -112,6 +122,11 @@ impl Table<'_> {
             .transpose()
     }
 
+    fn url(&self, key: &str, written: &Option<String>) -> Result<Option<Url>> {
+        let text = self.parsed::<String>(key, written)?;
+        text.map(|text| super::web_url(&text).map_err(|fault| self.mistake(key, fault))).transpose()
+    }
+
     pub(super) fn network(&self) -> Result<Network> {
         self.keys
             .network
@@ -121,7 +136,7 @@ impl Table<'_> {
 
     /// The node, and the confirmations that a transfer needs.
     pub(super) fn node(&self) -> Result<Option<(Url, u64)>> {
-        Ok(self.parsed("rpc", &self.keys.rpc)?.map(|url| (url, self.keys.confirmations.unwrap_or(1))))
+        Ok(self.url("rpc", &self.keys.rpc)?.map(|url| (url, self.keys.confirmations.unwrap_or(1))))
     }
 
     /// A server never reads it.
@@ -129,14 +144,23 @@ impl Table<'_> {
         self.parsed("refund_key", &self.keys.refund_key)
     }
 
-    fn rail(&self) -> Result<Rail> {
-        let keys = self.keys;
-        let pay_to: Option<String> = self.parsed("pay_to", &keys.pay_to)?;
-        let pay_to =
-            pay_to.ok_or_else(|| self.mistake("pay_to", "it is missing; give the address that is to be paid"))?;
-        let mut rail = Rail::new(self.network()?, pay_to);
+    /// Without what needs a secret to be read.
+    pub(super) fn bare_rail(&self) -> Result<Rail> {
+        let (keys, mut rail) = (self.keys, Rail::new(self.network()?, ""));
         if let Some(assets) = &keys.assets {
             rail.assets = assets.iter().map(|asset| self.asset(asset, &rail.network)).collect::<Result<_>>()?;
+        }
+        (rail.prepaid, rail.proofs) = (keys.prepaid, keys.proofs);
+        rail.proof_markup = keys.proof_markup.unwrap_or(rail.proof_markup);
+        Ok(rail)
+    }
+
+    fn rail(&self) -> Result<Rail> {
+        let (keys, mut rail) = (self.keys, self.bare_rail()?);
+        match self.parsed("pay_to", &keys.pay_to)? {
+            Some(pay_to) => rail.pay_to = pay_to,
+            None if keys.prepaid && keys.rpc.is_none() && keys.facilitator.is_none() => {}
+            None => return Err(self.mistake("pay_to", "it is missing; give the address that is to be paid")),
         }
         (rail.rpc, rail.confirmations) =
             self.node()?.map_or((None, 1), |(url, confirmations)| (Some(url), confirmations));
@@ -170,7 +194,7 @@ impl Table<'_> {
 
     fn facilitator(&self) -> Result<Option<Facilitator>> {
         let keys = self.keys;
-        let Some(mut facilitator) = self.parsed("facilitator", &keys.facilitator)?.map(Facilitator::new) else {
+        let Some(mut facilitator) = self.url("facilitator", &keys.facilitator)?.map(Facilitator::new) else {
             return match keys.facilitator_headers.is_empty() && keys.facilitator_key.is_none() {
                 true => Ok(None),
                 false => Err(self.mistake("facilitator", "it is missing, though there are credentials for one")),

@@ -24,6 +24,6 @@ impl TryFrom<toml::Value> for Prices {
 
 impl Prices {
     pub(super) fn fault(&self, payments: &Payments) -> Option<String> {
-        payments.terms_of(&self.0).err()
+        payments.amounts_of(&self.0).err()
     }
 }

@@ -1,6 +1,7 @@
 //! A buyer's wallet file, and the file of what its user has spent.
 
 use std::{
+    collections::BTreeMap,
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -8,10 +9,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use fondaco::{
-    identity::secret::resolve,
-    pay::{Budget, Ledger, evm::Key},
+    identity::{Identity, secret::resolve},
+    pay::{
+        Budget, Ledger, Network,
+        ap2::Grant,
+        evm::{Key, parse_address},
+    },
 };
 use serde::Deserialize;
+use url::Url;
 
 use super::document::Document;
 
@@ -21,16 +27,69 @@ struct WalletKeys {
     key: String,
     #[serde(default)]
     budget: Budget,
+    /// Nodes, by network.
+    #[serde(default)]
+    rpc: BTreeMap<Network, String>,
+    mandate: Option<MandateKeys>,
 }
 
-pub(crate) fn read_wallet(path: &Path) -> Result<(Key, Budget)> {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with grant and keys")]
+struct MandateKeys {
+    grant: PathBuf,
+    keys: PathBuf,
+    name: Option<String>,
+}
+
+pub(crate) struct WalletFile {
+    pub(crate) key: Key,
+    pub(crate) budget: Budget,
+    pub(crate) nodes: Vec<(Network, Url)>,
+    pub(crate) mandate: Option<(Grant, Identity)>,
+}
+
+pub(crate) fn read_wallet(path: &Path) -> Result<WalletFile> {
     let document = Document::read(path)?;
-    let WalletKeys { key, budget } = document.parse()?;
+    let WalletKeys { key, budget, rpc, mandate } = document.parse()?;
     if budget.period.is_some_and(|period| period.is_zero() || budget.per_period.is_none()) {
         return Err(document.mistake(&["budget", "period"], "it must be above zero, and goes with `per_period`"));
     }
+    let is_no_host = |host: &String| url::Host::parse(host.strip_prefix("*.").unwrap_or(host)).is_err();
+    if budget.hosts.iter().flatten().any(is_no_host) {
+        return Err(document
+            .mistake(&["budget", "hosts"], "expected names such as \"api.example.com\", with no scheme or port"));
+    }
+    let mut addresses = budget.recipients.iter().flatten().filter(|it| it.starts_with("0x"));
+    if let Some(fault) = addresses.find_map(|it| parse_address(it).err()) {
+        return Err(document.mistake(&["budget", "recipients"], fault));
+    }
     let key = resolve(&key, document.folder()).and_then(|key| Ok(key.parse()?));
-    Ok((key.map_err(|fault| document.mistake(&["key"], fault))?, budget))
+    let node = |(network, url): (Network, String)| {
+        let url = resolve(&url, document.folder()).and_then(|url| web_url(&url));
+        Ok((network, url.map_err(|fault| document.mistake(&["rpc"], fault))?))
+    };
+    let mandate = mandate
+        .map(|keys| keys.read(document.folder()).map_err(|fault| document.mistake(&["mandate"], format!("{fault:#}"))));
+    Ok(WalletFile {
+        key: key.map_err(|fault| document.mistake(&["key"], fault))?,
+        budget,
+        nodes: rpc.into_iter().map(node).collect::<Result<_>>()?,
+        mandate: mandate.transpose()?,
+    })
+}
+
+/// The text may be a secret, so a mistake does not quote it.
+pub(crate) fn web_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an http:// or https:// URL".into())
+}
+
+impl MandateKeys {
+    fn read(&self, folder: &Path) -> Result<(Grant, Identity)> {
+        let text = resolve(&format!("file:{}", self.grant.display()), folder).map_err(anyhow::Error::msg)?;
+        let grant = serde_json::from_str(&text).context("the grant is not what `fondaco key mandate` prints")?;
+        Ok((grant, crate::remote::identity_in(&folder.join(&self.keys), self.name.as_deref())?))
+    }
 }
 
 /// One for each user, whatever the wallet and the folder, so that no new file starts a budget afresh.

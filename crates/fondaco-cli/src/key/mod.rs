@@ -1,6 +1,7 @@
 //! `fondaco key`.
 
 mod api;
+mod mandate;
 mod signing;
 mod wallet;
 
@@ -18,6 +19,8 @@ pub(crate) enum Action {
     Rotate(signing::Rotation),
     /// Show the address of a wallet file, which is made with a new key if it is missing
     Wallet { file: std::path::PathBuf },
+    /// Print an AP2 mandate that lets an agent pay for you, within limits
+    Mandate(Box<mandate::Arguments>),
     /// Issue an API key, which works at once
     Issue(api::Issue),
     /// List the issued API keys
@@ -43,6 +46,7 @@ pub(crate) async fn run(action: Action) -> Result<()> {
         Action::Show(show) => signing::show(&show),
         Action::Rotate(rotation) => signing::rotate(&rotation),
         Action::Wallet { file } => wallet::show_or_create(&file),
+        Action::Mandate(arguments) => mandate::issue(*arguments).await,
         Action::Issue(issue) => api::issue(issue).await,
         Action::List { sources, json } => api::list(&sources, json).await,
         Action::Revoke { id, sources } => api::revoke(&sources, &id).await,

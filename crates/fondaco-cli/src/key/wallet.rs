@@ -25,5 +25,5 @@ pub(super) fn show_or_create(path: &Path) -> Result<()> {
         create().with_context(|| path.display().to_string())?;
         eprintln!("{} has the only copy of the key. Its address is:", path.display());
     }
-    Ok(say(&read_wallet(path)?.0.address().to_string())?)
+    Ok(say(&read_wallet(path)?.key.address().to_string())?)
 }

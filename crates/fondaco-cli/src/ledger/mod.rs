@@ -1,15 +1,16 @@
 //! `fondaco ledger`.
 
+mod balances;
 mod report;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use fondaco::pay::{Books, Entry, Finding, Ledger, Network, Stage};
+use fondaco::pay::{Books, Entry, Finding, Ledger, Network, Stage, Terms, scheme};
 
 use self::report::Format;
 use crate::{
-    config::{Config, Sources, open_spending},
+    config::{Config, Sources, open_spending, web_url},
     remote::say,
 };
 
@@ -72,11 +73,21 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// List prepaid balances
+    Balances {
+        #[command(flatten)]
+        sources: Sources,
+        /// Print JSON, one balance on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add to a known caller's prepaid balance
+    Grant(balances::Grant),
     /// Check each payment against its chain, and take in the outcomes that the ledger lacks
     Reconcile {
         #[command(flatten)]
         source: Source,
-        /// A node beside those of fondaco.toml. The URL may be env:NAME or file:PATH
+        /// A node beside or in place of those of fondaco.toml. The URL may be env:NAME or file:PATH
         #[arg(long, value_name = "NETWORK=URL")]
         rpc: Vec<String>,
     },
@@ -147,6 +158,8 @@ pub(crate) async fn run(Arguments { action }: Arguments) -> Result<()> {
             .await;
         }
         Action::Totals { selection, json } => return report::totals(&selection, json).await,
+        Action::Balances { sources, json } => return balances::list(&sources, json).await,
+        Action::Grant(grant) => return balances::grant(grant).await,
         Action::Reconcile { source, rpc } => return reconcile(&source, &rpc).await,
         Action::Confirm { payment, transaction } => {
             payment.source.books().await?.0.confirm(&payment.id, &transaction).await?
@@ -158,22 +171,34 @@ pub(crate) async fn run(Arguments { action }: Arguments) -> Result<()> {
         }
         Action::Refund { payment: One { id, source }, transaction: None } => {
             let (books, ledger, config) = source.books().await?;
-            let network = ledger.get(&id).await?.with_context(|| format!("there is no payment {id}"))?.terms.network;
+            let Terms { network, scheme, .. } =
+                ledger.get(&id).await?.with_context(|| format!("there is no payment {id}"))?.terms;
             let lacking =
                 format!("there is no refund_key for {network}; add one, or record a refund with --transaction");
-            books.pay_refund(&id, &config.refund_key(&network)?.context(lacking)?).await?
+            match scheme.as_str() {
+                scheme::PREPAID => books.credit_refund(&id).await?,
+                _ => books.pay_refund(&id, &config.refund_key(&network)?.context(lacking)?).await?,
+            }
         }
     };
     let refund = if entry.refund.is_empty() { String::new() } else { format!(", in {}", entry.refund) };
-    Ok(say(&format!("{} {} from {} is {}{refund}.", entry.money(), entry.symbol, entry.payer, entry.stage))?)
+    let payer = if entry.payer.is_empty() { &entry.owner } else { &entry.payer };
+    Ok(say(&format!("{} {} from {payer} is {}{refund}.", entry.money(), entry.symbol, entry.stage))?)
 }
 
 async fn reconcile(source: &Source, nodes: &[String]) -> Result<()> {
     let mut books = source.books().await?.0;
     for node in nodes {
-        let (network, url) = node.split_once('=').context("a node is written as NETWORK=URL")?;
+        let (network, url) = node
+            .split_once('=')
+            .filter(|(network, _)| !network.contains('/'))
+            .context("a node is written as NETWORK=URL")?;
         let url = fondaco::identity::secret::resolve(url, "".as_ref()).map_err(anyhow::Error::msg)?;
-        books = books.node(network.parse::<Network>().map_err(anyhow::Error::msg)?, url.parse().context("--rpc")?, 1);
+        books = books.node(
+            network.parse::<Network>().map_err(anyhow::Error::msg)?,
+            web_url(&url).map_err(anyhow::Error::msg).context("--rpc")?,
+            1,
+        );
     }
     let mut counts = BTreeMap::<_, u64>::new();
     let tell = |entry: &Entry, finding| {
@@ -190,5 +215,6 @@ async fn reconcile(source: &Source, nodes: &[String]) -> Result<()> {
             .map(|it| counts.get(&it).unwrap_or(&0));
     say(&format!("{agree} agree, {updated} updated, {open} still open, {unchecked} not checked, {disagree} disagree"))?;
     ensure!(*disagree == 0, "the ledger and the chain disagree");
+    ensure!(*unchecked == 0 || agree + updated + open > 0, "nothing was checked; name a node with --rpc NETWORK=URL");
     Ok(())
 }

@@ -21,11 +21,11 @@ pub(super) enum Format {
 
 type Column = (&'static str, fn(&Entry) -> String);
 
-const COLUMNS: [Column; 17] = [
+const COLUMNS: [Column; 20] = [
     ("id", |it| it.id.clone()),
     ("time", |it| Timestamp::from(Micros(it.created)).to_string()),
     ("stage", |it| it.stage.to_string()),
-    ("amount", |it| it.terms.amount.to_string()),
+    ("amount", |it| it.amount().to_string()),
     ("decimals", |it| it.decimals.to_string()),
     ("symbol", |it| it.symbol.clone()),
     ("network", |it| it.terms.network.id().into()),
@@ -39,11 +39,15 @@ const COLUMNS: [Column; 17] = [
     ("owner", |it| it.owner.clone()),
     ("task", |it| it.task.clone()),
     ("note", note),
+    ("scheme", |it| it.terms.scheme.clone()),
+    ("usage", |it| Vec::from_iter(it.usage.iter().map(|(unit, count)| format!("{unit}={count}"))).join(" ")),
+    ("mandate", |it| it.mandate.clone()),
 ];
 
 /// Each total, with its name in JSON and for people, and the stages that it adds up.
-const TOTALS: [(&str, &str, &[Stage]); 7] = [
+const TOTALS: [(&str, &str, &[Stage]); 8] = [
     ("earned", "earned", &[Stage::Paid, Stage::Earned]),
+    ("credited", "credited", &[Stage::Credited]),
     ("pending", "pending", &[Stage::Held, Stage::Pending, Stage::Settling]),
     ("review", "for review", &[Stage::Review]),
     ("refundsOwed", "refunds owed", &[Stage::RefundOwed, Stage::Refunding]),
@@ -104,7 +108,7 @@ pub(super) async fn totals(selection: &Selection, as_json: bool) -> Result<()> {
         let Some(place) = TOTALS.iter().position(|total| total.2.contains(&entry.stage)) else { return Ok(()) };
         let key = (entry.terms.network.clone(), entry.terms.asset.to_lowercase());
         let (count, sum) = &mut assets.entry(key).or_insert_with(|| (entry.clone(), Default::default())).1[place];
-        (*count, *sum) = (*count + 1, sum.checked_add(entry.terms.amount).context("a total is too large")?);
+        (*count, *sum) = (*count + 1, sum.checked_add(entry.amount()).context("a total is too large")?);
         Ok(())
     };
     selection.each(add).await?;

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use fondaco::{
     Content, Json, Message, Part, Task, TaskState,
-    client::{self, EventStream, RemoteAgent, http::Method, offer_of},
+    client::{self, Client, EventStream, RemoteAgent, http::Method, offer_of},
     protocol::StreamResponse,
 };
 use serde_json::Value;
@@ -49,30 +49,49 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<Exit> {
-    let mut client = arguments.target.client()?;
-    if let Some(path) = &arguments.wallet {
-        client = client.with_wallet(paying::wallet(path, !arguments.target.json).await?);
+    let (client, mut task_id) = (arguments.target.client()?, arguments.task.clone());
+    let Some(path) = &arguments.wallet else { return call(&client, arguments, &mut task_id).await };
+    let wallet = paying::wallet(path, !arguments.target.json).await?;
+    let ended = call(&client.with_wallet(wallet.clone()), arguments, &mut task_id).await;
+    if !matches!(ended, Ok(Exit::Done | Exit::Paused)) {
+        paying::warn_if_out(&wallet, task_id.as_deref().filter(|_| ended.is_err())).await;
     }
+    ended
+}
+
+async fn call(client: &Client, arguments: Arguments, task_id: &mut Option<String>) -> Result<Exit> {
+    let has_wallet = arguments.wallet.is_some();
     if let Some(method) = arguments.http.clone() {
-        return paying::fetch(&client, method, &arguments.target.url, body(&arguments)?, arguments.wallet.is_some())
-            .await;
+        return paying::fetch(client, method, &arguments.target.url, body(&arguments)?, has_wallet).await;
     }
-    let agent = arguments.target.discover_with(&client).await?;
-    let message = first_message(&arguments)?;
-    let mut screen = Screen::new(arguments.target.json, arguments.save);
-    screen.has_wallet = arguments.wallet.is_some();
-    if let Some(task) = &arguments.task {
-        screen.pass_over(&agent.get(task).await?);
-    }
-    let (mut interrupt, mut task_id) = (signal(SignalKind::interrupt())?, arguments.task);
+    let agent = arguments.target.discover_with(client).await?;
+    let mut screen = Screen::new(arguments.target.json, arguments.save.clone());
+    screen.has_wallet = has_wallet;
+    let waiting = match &arguments.task {
+        Some(id) => Some(agent.get(id).await?),
+        None => None,
+    };
+    waiting.iter().for_each(|task| screen.pass_over(task));
+    // A message would bring a new offer, at whatever the price is now.
+    let opening = match waiting.filter(|task| has_wallet && offer_of(task).is_some()) {
+        Some(task) => Opening::Payment(task),
+        None => Opening::Message(first_message(&arguments)?),
+    };
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
-        ended = converse(&agent, message, &mut screen, &mut task_id, !arguments.target.json) => return ended,
+        ended = converse(&agent, opening, &mut screen, task_id, !arguments.target.json) => return ended,
         _ = interrupt.recv() => {}
     }
     let Some(id) = task_id else { return Ok(Exit::Interrupted) };
     screen.note("Canceling the task. Press Ctrl-C again to leave it running.")?;
-    tokio::select! { canceled = agent.cancel(&id) => drop(canceled?), _ = interrupt.recv() => {} }
+    tokio::select! { canceled = agent.cancel(id) => drop(canceled?), _ = interrupt.recv() => {} }
     Ok(Exit::Interrupted)
+}
+
+enum Opening {
+    Message(Message),
+    /// For the offer that this task waits on.
+    Payment(Task),
 }
 
 /// The bytes and the media type of a plain request's body.
@@ -114,13 +133,16 @@ fn first_message(arguments: &Arguments) -> Result<Message> {
 /// Sends the message, and on a terminal, the answers to the agent's questions.
 async fn converse(
     agent: &RemoteAgent,
-    mut message: Message,
+    mut opening: Opening,
     screen: &mut Screen,
     task_id: &mut Option<String>,
     may_prompt: bool,
 ) -> Result<Exit> {
     loop {
-        let mut stream = agent.stream(message).await?;
+        let mut stream = match opening {
+            Opening::Message(message) => agent.stream(message).await?,
+            Opening::Payment(task) => agent.pay(task).await?,
+        };
         let exit = follow(&mut stream, screen, task_id).await?;
         let task = stream.task();
         if !task.status.state.is_paused() || offer_of(task).is_some() {
@@ -130,8 +152,9 @@ async fn converse(
             screen.note(&format!("The task waits for you. Answer it with --task {}", task.id))?;
             return Ok(exit);
         };
-        message = client::message(answer);
+        let mut message = client::message(answer);
         (message.task_id, message.context_id) = (Some(task.id.clone()), Some(task.context_id.clone()));
+        opening = Opening::Message(message);
     }
 }
 

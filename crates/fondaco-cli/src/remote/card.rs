@@ -39,8 +39,12 @@ pub(crate) async fn run(target: Target) -> Result<Exit> {
         say(&format!("{mark} {:<9} {:<5} {}", interface.protocol_binding, interface.protocol_version, interface.url))?;
     }
     say("\nSkills")?;
+    let declared =
+        fondaco::pay::keys::EXTENSIONS.iter().find_map(|uri| card.extension(uri)?.params.as_ref()?.parse().ok());
+    let declared: serde_json::Value = declared.unwrap_or_default();
     for skill in &card.skills {
-        say(&format!("  {}: {}", skill.id, skill.description))?;
+        let price = declared["skills"][&skill.id]["price"].as_str().map(|price| format!(" ({price})"));
+        say(&format!("  {}{}: {}", skill.id, price.unwrap_or_default(), skill.description))?;
         skill.examples.iter().try_for_each(|example| say(&format!("    e.g. {example}")))?;
     }
     Ok(Exit::Done)

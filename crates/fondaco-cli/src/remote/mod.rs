@@ -157,12 +157,17 @@ impl Target {
     }
 
     fn identity(&self, path: &Path) -> Result<Identity> {
-        let keyring = Keyring::read(path)?;
-        let identity = match (self.signer.as_deref(), &Vec::from_iter(keyring.names())[..]) {
-            (Some(name), _) | (None, &[name]) => keyring.identity(name)?,
-            (None, []) => bail!("{} has no key; make one with: fondaco key create --keys FILE", path.display()),
-            (None, several) => bail!("choose a key with --as: {}", several.join(", ")),
-        };
+        let identity = identity_in(path, self.signer.as_deref())?;
         Ok(self.did.as_ref().map_or(Ok(identity.clone()), |did| identity.named(did))?)
+    }
+}
+
+/// The key of this name in a key file, or else its only one.
+pub(crate) fn identity_in(path: &Path, name: Option<&str>) -> Result<Identity> {
+    let keyring = Keyring::read(path)?;
+    match (name, &Vec::from_iter(keyring.names())[..]) {
+        (Some(name), _) | (None, &[name]) => Ok(keyring.identity(name)?),
+        (None, []) => bail!("{} has no key; make one with: fondaco key create --keys FILE", path.display()),
+        (None, several) => bail!("choose a key with --as: {}", several.join(", ")),
     }
 }

@@ -13,7 +13,7 @@ use fondaco::{
         http::{Method, Request, header::CONTENT_TYPE},
         receipt_of,
     },
-    pay::{self, Budget, Money, Receipt, Terms, keys},
+    pay::{self, Budget, Money, Receipt, Terms, evm::Payer, keys, scheme},
 };
 use serde_json::Value;
 
@@ -21,8 +21,11 @@ use super::{Exit, call::prompt, harmless};
 use crate::config::{open_spending, read_wallet};
 
 pub(super) async fn wallet(path: &Path, may_ask: bool) -> Result<Wallet> {
-    let (key, budget) = read_wallet(path)?;
-    let wallet = Wallet::new(key, budget, open_spending().await?);
+    let file = read_wallet(path)?;
+    let mut wallet = Wallet::new(Payer::new(file.key, file.nodes), file.budget, open_spending().await?);
+    if let Some((grant, agent)) = file.mandate {
+        wallet = wallet.bound_by(grant, agent);
+    }
     if !(may_ask && io::stdin().is_terminal()) {
         return Ok(wallet);
     }
@@ -36,19 +39,52 @@ pub(super) async fn wallet(path: &Path, may_ask: bool) -> Result<Wallet> {
     }))
 }
 
+/// Tells of a payment that has left, and has no receipt.
+pub(super) async fn warn_if_out(wallet: &Wallet, task: Option<&str>) {
+    let Some(entry) = wallet.unreceipted().await else { return };
+    let standing = match entry.terms.scheme.as_str() {
+        scheme::PROOF => format!("has been sent in {}", entry.transaction),
+        _ => "has been signed, and may still be taken".into(),
+    };
+    let next = task.map(|id| format!(" The same command with --task {id} sends that one again.")).unwrap_or_default();
+    eprintln!(
+        "{}",
+        harmless(&format!("There is no receipt: a payment of {} {} {standing}.{next}", entry.money(), entry.symbol))
+    );
+}
+
 /// Says what an offer that has not been paid asks for.
 pub(super) fn unpaid(offer: &Value, has_wallet: bool) -> String {
     let describe = |terms: Terms| match Budget::default().quote(terms.clone(), "") {
+        Ok(quote) if terms.scheme == scheme::PREPAID => {
+            format!(
+                "{}{} {} of your balance",
+                if terms.is_metered() { "up to " } else { "" },
+                quote.amount,
+                quote.asset.symbol
+            )
+        }
+        Ok(quote) if terms.scheme == scheme::PROOF => format!("{quote} by a plain transfer"),
         Ok(quote) => quote.to_string(),
         Err(_) => format!("{} units of {} on {}", terms.amount, terms.asset, terms.network),
     };
     let ways =
         Vec::from_iter(offer["accepts"].as_array().into_iter().flatten().filter_map(Terms::read).take(8).map(describe));
+    let is_only_prepaid =
+        offer["accepts"].as_array().is_some_and(|all| all.iter().all(|it| it["scheme"] == scheme::PREPAID));
     match has_wallet {
+        _ if is_only_prepaid => {
+            format!("It costs {}: {}", ways.join(", or "), offer["error"].as_str().unwrap_or("it needs a mandate"))
+        }
         true => {
             format!("The payment was not taken: {}", offer["error"].as_str().unwrap_or("the seller gives no cause"))
         }
-        false => format!("It costs {}. Pay with --wallet FILE.", ways.join(", or ")),
+        false => {
+            let needs = if pay::ap2::Demand::of(offer).is_some() { ", which needs a [mandate]" } else { "" };
+            let cause =
+                offer["error"].as_str().filter(|it| it.contains("prepaid")).map(|_| " Your balance is too low.");
+            format!("It costs {}.{} Pay with --wallet FILE{needs}.", ways.join(", or "), cause.unwrap_or_default())
+        }
     }
 }
 
@@ -66,10 +102,14 @@ fn paid(receipt: &Receipt, refund: Option<&str>) -> Option<String> {
     let amount = amount.map(|amount| format!(" {amount} USDC")).unwrap_or_default();
     let refund = match refund {
         Some("owed") => " The seller owes a refund.",
+        Some("credited") => " It is back in your balance.",
         Some(_) => " The seller will review the payment.",
         None => "",
     };
-    receipt.success.then(|| format!("Paid{amount} in {}.{refund}", receipt.transaction))
+    receipt.success.then(|| match receipt.transaction.as_str() {
+        "" => format!("Paid{amount}."),
+        transaction => format!("Paid{amount} in {transaction}.{refund}"),
+    })
 }
 
 /// A plain HTTP request, whose answer goes to standard output.

@@ -5,6 +5,7 @@
 
 mod chain;
 mod constraint;
+mod demand;
 mod disclosure;
 mod issue;
 mod jwt;
@@ -18,6 +19,7 @@ mod time;
 mod verify;
 
 pub use self::{
+    demand::{Demand, Presented, token_in},
     issue::{Grant, close, issue_closed, issue_open},
     limit::Limit,
     purchase::{Purchase, decimals},

@@ -89,7 +89,7 @@ CREATE TABLE fondaco.api_keys (
 CREATE TABLE fondaco.ledger (
     payment  text COLLATE "C" PRIMARY KEY,
     step     int8             NOT NULL,
-    due      bool             NOT NULL,
+    due      int8,
     created  int8             NOT NULL,
     number   int8,
     alias    text COLLATE "C",
@@ -98,23 +98,63 @@ CREATE TABLE fondaco.ledger (
     body     text             NOT NULL
 );
 CREATE INDEX ledger_by_time ON fondaco.ledger (created, payment);
-CREATE INDEX ledger_due ON fondaco.ledger (created) WHERE due;
+CREATE INDEX ledger_due ON fondaco.ledger (due) WHERE due IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_number ON fondaco.ledger (number) WHERE number IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_alias ON fondaco.ledger (alias) WHERE alias IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_transfer ON fondaco.ledger (transfer) WHERE transfer IS NOT NULL;
 
--- A function, so that a posting that does not apply leaves the rest of its statement alone.
-CREATE FUNCTION fondaco.post(it fondaco.ledger) RETURNS bool LANGUAGE plpgsql AS $$
+CREATE TABLE fondaco.balances (account text COLLATE "C" PRIMARY KEY, amount numeric NOT NULL) WITH (fillfactor = 50);
+
+CREATE TYPE fondaco.move AS (account text COLLATE "C", amount numeric, floor numeric);
+CREATE TYPE fondaco.posting AS (
+    payment text COLLATE "C", after int8, step int8, due int8, created int8, number int8, alias text COLLATE "C",
+    transfer text COLLATE "C", task uuid, body text, moves fondaco.move[]
+);
+
+-- Applies what it can of postings that are sorted by payment. Balances are locked before that, and are written once.
+CREATE FUNCTION fondaco.post(postings fondaco.posting[]) RETURNS TABLE (of_task uuid, is_applied bool)
+LANGUAGE plpgsql AS $$
+DECLARE
+    it fondaco.posting;
+    one fondaco.move;
+    accounts text[];
+    amounts numeric[];
 BEGIN
-    IF it.step = 1 THEN
-        INSERT INTO fondaco.ledger SELECT it.* ON CONFLICT DO NOTHING;
-    ELSE
-        -- Only one server credits transfers. Should two ever race, the index fails the statement, which is given again.
-        UPDATE fondaco.ledger SET step = it.step, due = it.due, transfer = it.transfer, body = it.body
-        WHERE payment = it.payment AND step = it.step - 1
-            AND NOT EXISTS (SELECT FROM fondaco.ledger WHERE transfer = it.transfer AND payment <> it.payment);
+    IF cardinality(postings) = 0 THEN
+        RETURN;
     END IF;
-    RETURN FOUND;
+    WITH locked AS (
+        INSERT INTO fondaco.balances AS held
+        SELECT DISTINCT m.account, 0 FROM unnest(postings) p, unnest(p.moves) m ORDER BY 1
+        ON CONFLICT (account) DO UPDATE SET amount = held.amount RETURNING account, amount
+    )
+    SELECT array_agg(account), array_agg(amount) INTO accounts, amounts FROM locked;
+    FOREACH it IN ARRAY postings LOOP
+        of_task := it.task;
+        is_applied := true;
+        FOREACH one IN ARRAY it.moves LOOP
+            is_applied := is_applied AND (one.amount > 0 OR amounts[array_position(accounts, one.account)] + one.amount >= one.floor);
+        END LOOP;
+        IF is_applied AND it.after = 0 THEN
+            INSERT INTO fondaco.ledger
+            VALUES (it.payment, it.step, it.due, it.created, it.number, it.alias, it.transfer, it.task, it.body)
+            ON CONFLICT DO NOTHING;
+            is_applied := FOUND;
+        ELSIF is_applied THEN
+            -- Only one server credits transfers. Should two ever race, the index fails the statement, which is given again.
+            UPDATE fondaco.ledger SET step = it.step, due = it.due, transfer = it.transfer, body = it.body
+            WHERE payment = it.payment AND step = it.after
+                AND NOT EXISTS (SELECT FROM fondaco.ledger WHERE transfer = it.transfer AND payment <> it.payment);
+            is_applied := FOUND;
+        END IF;
+        IF is_applied THEN
+            FOREACH one IN ARRAY it.moves LOOP
+                amounts[array_position(accounts, one.account)] := amounts[array_position(accounts, one.account)] + one.amount;
+            END LOOP;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+    UPDATE fondaco.balances SET amount = amounts[array_position(accounts, account)] WHERE account = ANY (accounts);
 END $$;
 
 -- A trigger, because it sees webhooks that were committed after the statement that fires it began.

@@ -1,5 +1,5 @@
 -- A whole batch in one statement, so that a server that freezes is never in the middle of a transaction, holding locks.
--- Tasks, claims, payments and tallies are locked in that order, each in the order of its key, so servers cannot deadlock.
+-- Tasks, claims, balances, payments and tallies are locked in that order, each by its key, so servers cannot deadlock.
 WITH judged AS MATERIALIZED (
     SELECT w.*, old.stage AS old_stage, coalesce(old.seq, 0) + w.count AS new_seq,
         coalesce(old.opening_count = old.seq, true) AND coalesce(old.opening_bytes, 0) + length(w.events) <= $19 AS fits,
@@ -41,10 +41,10 @@ cleared AS MATERIALIZED (
     WHERE verdict = 'due' AND (fingerprint IS NULL OR (fingerprint, expires, id) IN (SELECT * FROM claimed))
 ),
 posted AS MATERIALIZED (
-    SELECT task, fondaco.post(it) AS is_applied FROM (
-        SELECT it, it.task FROM json_populate_recordset(NULL::fondaco.ledger, $21::text::json) it
-        WHERE it.task IN (SELECT id FROM cleared) ORDER BY it.payment OFFSET 0
-    ) in_order
+    SELECT of_task AS task, is_applied FROM fondaco.post(ARRAY(
+        SELECT it FROM json_populate_recordset(NULL::fondaco.posting, $21::text::json) it
+        WHERE it.task IN (SELECT id FROM cleared) ORDER BY it.payment
+    ))
 ),
 due AS MATERIALIZED (
     SELECT * FROM cleared WHERE id NOT IN (SELECT task FROM posted WHERE NOT is_applied)

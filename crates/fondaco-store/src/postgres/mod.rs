@@ -179,6 +179,10 @@ impl Store for Postgres {
         ledger::due(&self.readers).await
     }
 
+    async fn balances(&self, start: String) -> Result<Vec<(String, i128)>> {
+        ledger::balances(&self.readers, &start).await
+    }
+
     async fn summary(&self) -> Result<Summary> {
         reads::summary(&self.readers).await
     }

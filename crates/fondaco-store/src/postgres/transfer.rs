@@ -48,6 +48,9 @@ pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Resul
     })
     .await?;
     send(format!("SELECT {POSTING_COLUMNS} FROM fondaco.ledger"), |row| Item::Posting(ledger::posting(row))).await?;
+    for row in snapshot.query(ledger::BALANCES, &[]).await? {
+        items.send(ledger::balance(&row).map(|(account, amount)| Item::Balance(account, amount))?).await?;
+    }
     Ok(items.send(Item::End).await?)
 }
 
@@ -127,6 +130,13 @@ pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Recei
         if postings.len() == Lookup::PAGE || !matches!(next, Some(Item::Posting(_))) {
             transaction.execute(ledger::INSERT, &[&ledger::to_rows(std::mem::take(&mut postings).iter())]).await?;
         }
+    }
+
+    while let Some(Item::Balance(account, amount)) = &next {
+        transaction
+            .execute("INSERT INTO fondaco.balances VALUES ($1, $2::text::numeric)", &[account, &amount.to_string()])
+            .await?;
+        next = items.recv().await;
     }
 
     let Some(Item::End) = next else { return Err(StoreError::Closed) };

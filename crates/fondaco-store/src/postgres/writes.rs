@@ -60,7 +60,19 @@ pub(super) async fn commit(pool: &Pool, writes: &[Write]) -> Result<Vec<Outcome>
         ("fenced", _) => Outcome::Fenced,
         _ => Outcome::Conflict,
     });
-    Ok(outcomes.collect())
+    let outcomes = Vec::from_iter(outcomes);
+    // The statement takes a write's claim before it finds that the write's posting is refused.
+    let refused =
+        writes.iter().zip(&outcomes).filter(|(write, it)| write.posting.is_some() && **it == Outcome::Conflict);
+    let (fingerprints, expiries): (Vec<_>, Vec<_>) =
+        refused.filter_map(|(write, _)| write.claim).map(|it| (it.fingerprint as i64, it.expires.0)).unzip();
+    if !fingerprints.is_empty() {
+        let release =
+            "DELETE FROM fondaco.claims WHERE (fingerprint, expires) IN (SELECT * FROM unnest($1::int8[], $2::int8[]))";
+        // The commit stands, whatever becomes of this.
+        let _ = pool.query(PROMPT, release, &[&fingerprints, &expiries]).await;
+    }
+    Ok(outcomes)
 }
 
 pub(super) async fn claim_once(pool: &Pool, claims: &[Claim]) -> Result<Vec<bool>> {

@@ -91,7 +91,7 @@ CREATE TABLE api_keys (
 CREATE TABLE ledger (
     payment  TEXT    PRIMARY KEY,
     step     INTEGER NOT NULL,
-    due      INTEGER NOT NULL,
+    due      INTEGER,
     created  INTEGER NOT NULL,
     number   INTEGER,
     alias    TEXT,
@@ -100,7 +100,10 @@ CREATE TABLE ledger (
     body     TEXT    NOT NULL
 );
 CREATE INDEX ledger_by_time ON ledger (created, payment);
-CREATE INDEX ledger_due ON ledger (created) WHERE due;
+CREATE INDEX ledger_due ON ledger (due) WHERE due IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_number ON ledger (number) WHERE number IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_alias ON ledger (alias) WHERE alias IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_transfer ON ledger (transfer) WHERE transfer IS NOT NULL;
+
+-- Amounts are decimal text, since they can pass 64 bits.
+CREATE TABLE balances (account TEXT PRIMARY KEY, amount TEXT NOT NULL) WITHOUT ROWID;

@@ -3,12 +3,14 @@
 use fondaco_protocol::Micros;
 use rusqlite::{Connection, Row, params};
 
+use super::balances::{Balances, Funds};
 use crate::{Lookup, Posting, Result, TaskId, ledger::POSTING_COLUMNS};
 
 pub(super) fn posting(row: &Row) -> rusqlite::Result<Posting> {
-    let (payment, step, is_due, created, number, alias, transfer, task, body) = row.try_into()?;
+    let (payment, step, due, created, number, alias, transfer, task, body) = row.try_into()?;
     let (created, task) = (Micros(created), Option::map(task, TaskId::from_bytes));
-    Ok(Posting { payment, step, is_due, created, number, alias, transfer, task, body })
+    let (due, moves) = (Option::map(due, Micros), Vec::new());
+    Ok(Posting { payment, after: 0, step, due, created, number, alias, transfer, task, body, moves })
 }
 
 pub(super) fn insert(connection: &Connection, it: &Posting) -> Result<bool> {
@@ -18,7 +20,7 @@ pub(super) fn insert(connection: &Connection, it: &Posting) -> Result<bool> {
     Ok(1 == insert.execute(params![
         it.payment,
         it.step,
-        it.is_due,
+        it.due.map(|due| due.0),
         it.created.0,
         it.number,
         it.alias,
@@ -28,18 +30,32 @@ pub(super) fn insert(connection: &Connection, it: &Posting) -> Result<bool> {
     ])?)
 }
 
-pub(super) fn post(connection: &Connection, it: &Posting) -> Result<bool> {
-    if it.step == 1 {
-        return insert(connection, it);
-    }
-    let sql = "UPDATE OR IGNORE ledger SET step = ?2, due = ?3, transfer = ?4, body = ?5 WHERE payment = ?1 AND step = ?2 - 1";
-    Ok(1 == connection.prepare_cached(sql)?.execute(params![it.payment, it.step, it.is_due, it.transfer, it.body])?)
+pub(super) fn post(connection: &Connection, balances: &mut Balances, it: &Posting) -> Result<bool> {
+    let sql = "UPDATE OR IGNORE ledger SET step = ?, due = ?, transfer = ?, body = ? WHERE payment = ? AND step = ?";
+    let is_applied = balances.cover(connection, it.task, &it.moves)?
+        && match it.after {
+            0 => insert(connection, it)?,
+            _ => {
+                1 == connection.prepare_cached(sql)?.execute(params![
+                    it.step,
+                    it.due.map(|due| due.0),
+                    it.transfer,
+                    it.body,
+                    it.payment,
+                    it.after
+                ])?
+            }
+        };
+    balances.apply(if is_applied { &it.moves } else { &[] });
+    Ok(is_applied)
 }
 
-pub(super) fn post_all(connection: &mut Connection, postings: &[Posting]) -> Result<Vec<bool>> {
-    let transaction = super::begin(connection)?;
-    let applied = postings.iter().map(|posting| post(&transaction, posting)).collect::<Result<_>>()?;
+pub(super) fn post_all(connection: &mut Connection, funds: &Funds, postings: &[Posting]) -> Result<Vec<bool>> {
+    let (transaction, mut balances) = (super::begin(connection)?, Balances::new(funds, [].into_iter()));
+    let applied = postings.iter().map(|posting| post(&transaction, &mut balances, posting)).collect::<Result<_>>()?;
+    balances.write(&transaction)?;
     transaction.commit()?;
+    balances.is_committed = true;
     Ok(applied)
 }
 
@@ -50,6 +66,7 @@ pub(super) fn read(connection: &Connection, lookup: &Lookup) -> Result<Vec<Posti
 }
 
 pub(super) fn due(connection: &Connection) -> Result<Vec<(String, u32)>> {
-    let mut statement = connection.prepare_cached("SELECT payment, step FROM ledger WHERE due ORDER BY created")?;
-    Ok(statement.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?)
+    let mut statement = connection
+        .prepare_cached("SELECT payment, step FROM ledger INDEXED BY ledger_due WHERE due <= ? ORDER BY created")?;
+    Ok(statement.query_map([Micros::now().0], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?)
 }

@@ -1,6 +1,7 @@
 //! The embedded store: one file, one server, one writing thread.
 
 mod api_keys;
+mod balances;
 mod checkpoint;
 mod claims;
 mod format;
@@ -30,9 +31,9 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, config::DbConfig};
 use tokio::sync::mpsc::{Receiver, Sender};
 
-use self::{claims::Claims, owners::Owners, threads::Threads};
+use self::{balances::Funds, claims::Claims, owners::Owners, threads::Threads};
 use crate::{
-    Access, Claim, Held, Item, Lease, Lookup, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
+    Access, Claim, Held, Item, Lease, Lookup, Move, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
     Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
@@ -76,6 +77,7 @@ pub(crate) struct Sqlite {
     readers: Threads,
     claims: Arc<Claims>,
     owners: Arc<Owners>,
+    funds: Arc<Funds>,
     lease: Lease,
     /// With one server to a file, no orphan appears after the start.
     orphans_remain: AtomicBool,
@@ -153,7 +155,16 @@ impl Sqlite {
 
     fn new(writer: Threads, readers: Threads, (claims, owners): (Claims, Owners), held: Resources) -> Self {
         let (claims, owners, lease) = (Arc::new(claims), Arc::new(owners), Lease::fresh());
-        Self { writer, readers, claims, owners, lease, orphans_remain: AtomicBool::new(true), held: Mutex::new(held) }
+        Self {
+            writer,
+            readers,
+            claims,
+            owners,
+            funds: Arc::default(),
+            lease,
+            orphans_remain: AtomicBool::new(true),
+            held: Mutex::new(held),
+        }
     }
 }
 
@@ -175,9 +186,13 @@ impl Store for Sqlite {
         claim.is_none_or(|claim| self.claims.reserve(claim, task))
     }
 
+    fn reserve_funds(&self, task: TaskId, debit: &Move) -> bool {
+        self.funds.promise(task, debit)
+    }
+
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
-        let (claims, owners) = (self.claims.clone(), self.owners.clone());
-        self.writer.run(move |connection| writes::commit(connection, &claims, &owners, &writes)).await
+        let (claims, owners, funds) = (self.claims.clone(), self.owners.clone(), self.funds.clone());
+        self.writer.run(move |connection| writes::commit(connection, &claims, &owners, &funds, &writes)).await
     }
 
     async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>> {
@@ -284,7 +299,8 @@ impl Store for Sqlite {
     }
 
     async fn post(&self, postings: Vec<Posting>) -> Result<Vec<bool>> {
-        self.writer.run(move |connection| ledger::post_all(connection, &postings)).await
+        let funds = self.funds.clone();
+        self.writer.run(move |connection| ledger::post_all(connection, &funds, &postings)).await
     }
 
     async fn postings(&self, lookup: Lookup) -> Result<Vec<Posting>> {
@@ -293,6 +309,10 @@ impl Store for Sqlite {
 
     async fn due_payments(&self) -> Result<Vec<(String, u32)>> {
         self.readers.run(|connection| ledger::due(connection)).await
+    }
+
+    async fn balances(&self, start: String) -> Result<Vec<(String, i128)>> {
+        self.readers.run(move |connection| balances::starting_with(connection, &start)).await
     }
 
     async fn summary(&self) -> Result<Summary> {

@@ -288,7 +288,7 @@ mod tests {
                 lease: Lease::NOBODY,
                 stamp: 0,
             };
-            writes::commit(&mut connection, &claims, &owners, &[write]).unwrap();
+            writes::commit(&mut connection, &claims, &owners, &Default::default(), &[write]).unwrap();
             match step % 100 {
                 33 => drop(
                     writes::purge(

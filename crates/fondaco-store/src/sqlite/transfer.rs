@@ -5,7 +5,7 @@ use rusqlite::{Connection, Row};
 use tokio::sync::mpsc::{Receiver, Sender};
 
 use super::{
-    api_keys, begin,
+    api_keys, balances, begin,
     claims::Claims,
     ledger,
     owners::{Owners, TASK_BYTES},
@@ -37,6 +37,9 @@ pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Resul
         api_keys::key(row).map(Item::ApiKey)
     })?;
     send(&format!("SELECT {POSTING_COLUMNS} FROM ledger"), |row| ledger::posting(row).map(Item::Posting))?;
+    for (account, amount) in balances::starting_with(&snapshot, "")? {
+        items.blocking_send(Item::Balance(account, amount))?;
+    }
     Ok(items.blocking_send(Item::End)?)
 }
 
@@ -60,6 +63,7 @@ pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> 
             Item::Webhook(webhook) => webhooks::insert(&transaction, &webhook)?,
             Item::ApiKey(key) => api_keys::put(&transaction, key.hash, key.grant)?,
             Item::Posting(posting) => ledger::insert(&transaction, &posting).map(drop)?,
+            Item::Balance(account, amount) => balances::put(&transaction, &account, amount)?,
             Item::End => break,
         }
         if claims.len() == 1000 {

@@ -9,7 +9,9 @@ use fondaco_protocol::Micros;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{
-    KEYS_PER_MILLISECOND, begin,
+    KEYS_PER_MILLISECOND,
+    balances::{Balances, Funds},
+    begin,
     claims::{Claims, nobody},
     keys_of, ledger,
     owners::{self, Change, Changes, Entry, Owners, TASK_BYTES},
@@ -26,8 +28,10 @@ pub(super) fn commit(
     connection: &mut Connection,
     claims: &Claims,
     owners: &Owners,
+    funds: &Funds,
     writes: &[Write],
 ) -> Result<Vec<Outcome>> {
+    let mut balances = Balances::new(funds, writes.iter().map(|write| write.task.id));
     if writes.is_empty() {
         // Only writing tells whether there is room. These claims have expired, so no harm is done if they stay.
         connection.execute("INSERT INTO recent_claims VALUES (0, zeroblob(256 * 1024))", [])?;
@@ -39,14 +43,17 @@ pub(super) fn commit(
         let mut outcomes = Vec::with_capacity(writes.len());
         for write in writes {
             let rival = write.claim.map(|claim| claims.take(&transaction, claim, write.task.id)).transpose()?.flatten();
-            let outcome = rival.map_or_else(|| tasks.apply(write), |task| Ok(Outcome::Duplicate(task)))?;
+            let outcome =
+                rival.map_or_else(|| tasks.apply(write, &mut balances), |task| Ok(Outcome::Duplicate(task)))?;
             claimed.extend(write.claim.filter(|_| outcome == Outcome::Applied).map(|claim| (claim, write.task.id)));
             outcomes.push(outcome);
         }
         let (changes, made) = tasks.finish()?;
+        balances.write(&transaction)?;
         let written = claims.write_with_ahead(&transaction, &mut claimed)?;
         transaction.commit()?;
         ahead = written;
+        balances.is_committed = true;
         owners.committed(changes, made);
         Ok(outcomes)
     });
@@ -141,16 +148,16 @@ impl<'a> Tasks<'a> {
         Ok(Self { connection, insert, owners, changes: Vec::new(), made: 0 })
     }
 
-    fn apply(&mut self, write: &Write) -> Result<Outcome> {
+    fn apply(&mut self, write: &Write, balances: &mut Balances) -> Result<Outcome> {
         match write.after {
-            After::Nothing if !self.post(write)? => Ok(Outcome::Conflict),
+            After::Nothing if !self.post(write, balances)? => Ok(Outcome::Conflict),
             After::Nothing => self.create(write).map(|()| Outcome::Applied),
-            After::Seq(_) | After::AnyOpenState => self.extend(write),
+            After::Seq(_) | After::AnyOpenState => self.extend(write, balances),
         }
     }
 
-    fn post(&self, write: &Write) -> Result<bool> {
-        write.posting.as_ref().map_or(Ok(true), |posting| ledger::post(self.connection, posting))
+    fn post(&self, write: &Write, balances: &mut Balances) -> Result<bool> {
+        write.posting.as_ref().map_or(Ok(true), |posting| ledger::post(self.connection, balances, posting))
     }
 
     fn create(&mut self, write: &Write) -> Result<()> {
@@ -198,7 +205,7 @@ impl<'a> Tasks<'a> {
         Ok(entry_of(self.connection.last_insert_rowid(), task.id, head, opening))
     }
 
-    fn extend(&mut self, write: &Write) -> Result<Outcome> {
+    fn extend(&mut self, write: &Write, balances: &mut Balances) -> Result<Outcome> {
         let Write { task, head, events, .. } = write;
         let (first_key, last_key) = keys_of(millis_of(task.id.0));
         let mut find = self.connection.prepare_cached(
@@ -218,7 +225,7 @@ impl<'a> Tasks<'a> {
         let before = Head::at_stage(stage, updated);
         if before.state.is_final()
             || matches!(write.after, After::Seq(expected) if expected != seq)
-            || !self.post(write)?
+            || !self.post(write, balances)?
         {
             return Ok(Outcome::Conflict);
         }

@@ -125,7 +125,6 @@ impl<'a> Caller<'a> {
     }
 
     fn check_rights(&self, call: &Call) -> Result<(), Error> {
-        let Some(principal) = self.visitor.principal() else { return Ok(()) };
         let needed = match call {
             Call::Send(request) | Call::Stream(request) => [
                 Some(if request.message.task_id.is_some() { Right::Answer } else { Right::Send }),
@@ -139,9 +138,13 @@ impl<'a> Caller<'a> {
             | Call::DeletePushConfig(_) => [Some(Right::Webhooks), None],
             Call::GetExtendedCard => [None, None],
         };
-        match needed.into_iter().flatten().find(|right| !principal.rights.has(*right)) {
-            Some(lacking) => Err(forbidden(format!("The caller lacks the right `{}`", lacking.name()))),
-            None => Ok(()),
+        needed.into_iter().flatten().try_for_each(|right| self.check_right(right))
+    }
+
+    fn check_right(&self, right: Right) -> Result<(), Error> {
+        match self.visitor.principal().is_none_or(|it| it.rights.has(right)) {
+            true => Ok(()),
+            false => Err(forbidden(format!("The caller lacks the right `{}`", right.name()))),
         }
     }
 }
@@ -184,6 +187,18 @@ impl Engine {
             Some(verifier) => Box::pin(self.check_signature(verifier, caller, call, signature)).await,
             None => Ok(()),
         }
+    }
+
+    /// The same for the `payments/*` methods, which need the right to read or else that to send.
+    pub(super) async fn permit_payments(
+        &self,
+        caller: &mut Caller<'_>,
+        only_reads: bool,
+        signature: Signature,
+    ) -> Result<(), Error> {
+        caller.check_right(if only_reads { Right::Read } else { Right::Send })?;
+        // Like this call, they are about no task.
+        self.permit(caller, &mut Call::GetExtendedCard, signature).await
     }
 
     async fn check_signature(

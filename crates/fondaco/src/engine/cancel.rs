@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use fondaco_protocol::{Error, ErrorKind, Event, Task, TaskRequest, TaskState};
-use fondaco_store::{After, Record};
+use fondaco_store::{After, Record, TaskId};
 
 use super::{
     Account, Caller, Engine, Run, Sale,
     checkout::MOST_RACES,
     run::{End, Start},
-    store_unavailable, task_id,
+    status_saying, store_failed, store_unavailable, task_id,
 };
 
 impl Engine {
@@ -20,7 +20,7 @@ impl Engine {
             let record = self.load_for(caller, id).await?;
             // A turn that runs here sees the cancel for itself.
             let skill = caller.agent.skill(&record.identity.skill).filter(|_| self.committer.live_run(id).is_none());
-            match self.start_cancel(record).await?.accepted().await {
+            match self.start_cancel(record, Event::status(TaskState::Canceled, None)).await?.accepted().await {
                 Ok(()) => {}
                 Err(End::Superseded) => continue,
                 Err(_) => break,
@@ -38,14 +38,25 @@ impl Engine {
         Err(store_unavailable())
     }
 
-    async fn start_cancel(&self, record: Record) -> Result<Arc<Run>, Error> {
+    /// Ends a metered task whose payment can be held no longer. Says whether there was such a task.
+    pub(crate) async fn stop_lapsed(&self, id: TaskId) -> Result<bool, Error> {
+        let record = self.store.find(id).await.map_err(store_failed)?;
+        let Some(record) = record.filter(|record| !record.head.state.is_final()) else { return Ok(false) };
+        let end = status_saying(
+            TaskState::Canceled,
+            "The task was stopped, since its payment is about to lapse.".into(),
+            None,
+        );
+        self.start_cancel(record, end).await?.accepted().await.map(|()| true).map_err(|_| store_unavailable())
+    }
+
+    async fn start_cancel(&self, record: Record, mut end: Event) -> Result<Arc<Run>, Error> {
         let refuse = |cause| Err(Error::new(ErrorKind::TaskNotCancelable, cause));
         if record.head.state.is_final() {
             return refuse("The task has already ended");
         }
         let fold = self.replay(&record, record.seq, false).await?.fold;
-        let (mut start, mut end) =
-            (Start::to_end(record.head, After::AnyOpenState), Event::status(TaskState::Canceled, None));
+        let mut start = Start::to_end(record.head, After::AnyOpenState);
         match (self.sale_of(&fold).await?, Account::of(&fold)?) {
             (Some(sale), _) if !sale.is_at_rest() => {
                 return refuse("The task's payment is being settled; try again after that");

@@ -1,20 +1,16 @@
 //! From a message for a skill that has a price, to an offer or a paid turn.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use fondaco_pay::{Fault, Payment, keys};
+use fondaco_pay::{Fault, Offer, Payment, ap2::Presented, keys, scheme};
 use fondaco_protocol::{Error, ErrorKind, Event, Fold, Message, Role, TurnRequest};
-use fondaco_store::{Claim, Identity, Lookup, TaskId};
-use tokio::time::timeout;
+use fondaco_store::{Claim, Identity, TaskId};
 
 use super::{
-    Account, Caller, Engine, Meter, Run, Sale, admission::takes_no_message, duplicates, replay::Replay, run::End,
-    store_failed, store_unavailable, updates::Following,
+    Account, Caller, Engine, Meter, Run, Sale, admission::takes_no_message, duplicates, key_of, mandates::attest,
+    replay::Replay, run::End, store_failed, store_unavailable, updates::Following,
 };
-use crate::{
-    Skill,
-    pay::{Verdict, time_to_hold},
-};
+use crate::{Denial, Skill, pay::Verdict};
 
 /// How often a call is judged afresh because another got to its task or its payment first.
 pub(super) const MOST_RACES: usize = 8;
@@ -63,15 +59,24 @@ impl Engine {
             request.message.parts.push("".into());
         }
         let payment = payment_in(&request.message);
+        let mut blind_debit = self.blind_debit(caller, skill, &replay, &request.message);
         for _ in 0..MOST_RACES {
             let (task, is_new, message) = (replay.task.clone(), replay.seq == 0, &request.message);
             let opening = Event::Received(request.clone());
-            let (run, is_offer) = match self.next_step(caller, skill, &replay, message, payment.as_ref(), claim).await?
-            {
+            let step = match blind_debit.take() {
+                Some(sale) => Step::Sell(sale),
+                None => Box::pin(self.next_step(caller, skill, &replay, message, payment.as_ref(), claim)).await?,
+            };
+            let (run, is_offer) = match step {
                 Step::Follow(original) => return Ok(self.follow(*original)),
                 Step::Sell(sale) => {
-                    self.check_storage(caller).await?;
-                    let slot = self.take_slot(caller.meter())?;
+                    let slot = match self.check_storage(caller).await.and_then(|()| self.take_slot(caller.meter())) {
+                        Ok(slot) => slot,
+                        Err(full) if payment.is_none() => {
+                            return Box::pin(self.repeat_or(caller, message, claim, full)).await;
+                        }
+                        Err(full) => return Err(full),
+                    };
                     (self.start_turn(slot, skill, &mut replay, Some(opening), claim, Some(sale))?, false)
                 }
                 Step::Say(event) => match self.say(caller, &mut replay, [opening, event], claim).await {
@@ -95,7 +100,15 @@ impl Engine {
                 Err(End::Superseded) if is_new => Replay::empty(task),
                 Err(End::Superseded) => self.replay_latest(&task.scope, task.id).await?,
                 Err(End::Duplicate(original)) => {
-                    let following = self.repeat(caller, message, original).await?;
+                    let following = match self.repeat(caller, message, original).await {
+                        // Its debit was refused, and its claim is about to be given up.
+                        Err(error) if error.kind == ErrorKind::TaskNotFound && is_new => {
+                            tokio::time::sleep(Duration::from_millis(20)).await;
+                            replay = Replay::empty(task);
+                            continue;
+                        }
+                        following => following?,
+                    };
                     if !is_another_try(&following.fold, payment.as_ref()) {
                         return Ok(following);
                     }
@@ -108,6 +121,15 @@ impl Engine {
         Err(store_unavailable())
     }
 
+    /// The sale of a new task out of the caller's balance, with no look at that. If it is too low, the write is refused.
+    fn blind_debit(&self, caller: &Caller<'_>, skill: &Skill, replay: &Replay, message: &Message) -> Option<Box<Sale>> {
+        let is_plain = replay.seq == 0 && !answers_an_offer(message);
+        let tariff = skill.tariff.as_ref().filter(|tariff| is_plain && !tariff.pricing.needs_mandate)?;
+        let mut entry = self.gate.debit(&tariff.offer, tariff.terms_by(scheme::PREPAID).next()?, &caller.scope)?;
+        entry.has_begun = skill.places.is_none();
+        Some(Sale::claiming(Account::new(Offer::default(), tariff.pricing.max_turns), *entry, replay.task.id, false))
+    }
+
     async fn next_step(
         self: &Arc<Self>,
         caller: &Caller<'_>,
@@ -118,8 +140,14 @@ impl Engine {
         claim: Option<Claim>,
     ) -> Result<Step, Error> {
         let (rules, is_new) = (replay.fold.lifecycle(), replay.seq == 0);
+        let pricing = &skill.pricing;
+        if pricing.tops_up && caller.scope.is_anonymous() {
+            return Err(needs_credentials());
+        }
         let fresh = async || match &skill.tariff {
-            Some(tariff) => self.gate.offer(tariff).await.map(|offer| Some(Account::new(offer, tariff.max_turns))),
+            Some(tariff) => {
+                self.gate.offer(tariff, &caller.scope).await.map(|it| Some(Account::new(it, pricing.max_turns)))
+            }
             None => Ok(None),
         };
         let account = if is_new { fresh().await? } else { Account::of(&replay.fold)? };
@@ -127,6 +155,7 @@ impl Engine {
         if !is_new && !rules.awaits_payment() {
             return self.step_after_payment(caller, replay, &account, message, claim).await;
         }
+        (account.offer.error, account.attestation) = (None, None);
         if message
             .metadata
             .get(keys::STATUS)
@@ -134,27 +163,56 @@ impl Engine {
         {
             return Ok(Step::Say(account.close()));
         }
-        let fault = match payment {
-            None => None,
-            Some(payment) => Some(match self.gate.judge(&account.offer, payment, &caller.scope).await? {
-                Verdict::Good(entry) => {
-                    let settles_after = skill.tariff.as_ref().is_some_and(|tariff| tariff.settles_after);
-                    return Ok(Step::Sell(Sale::claiming(account, *entry, replay.task.id, settles_after)));
-                }
-                Verdict::Used { task, has_its_id } => {
-                    match self.original_for(caller, replay, message, task, has_its_id).await? {
-                        Some(original) => return Ok(Step::Follow(Box::new(original))),
-                        None if has_its_id => return Err(id_in_use()),
-                        None => Fault::duplicate(),
-                    }
-                }
-                Verdict::Conflict => return Err(id_in_use()),
-                Verdict::Refused(fault) => fault,
-            }),
+        // It is as secret as the task's id, and gives that away no more than a log does.
+        let nonce = key_of(&caller.scope, &["offer", &replay.fold.task().id]);
+        let demand = pricing.needs_mandate.then(|| caller.demand(nonce.clone()));
+        let shown = demand.as_ref().and_then(|_| Presented::in_message(message));
+        let verdict = match payment {
+            Some(payment) => Some(self.gate.judge(&account.offer, payment, &caller.scope).await?),
+            None if demand.is_some() && shown.is_none() => None,
+            None => self.gate.draw(&account.offer, &caller.scope).await?,
         };
-        if let Some(Account { offer, max_turns, .. }) = if is_new { None } else { fresh().await? } {
-            (account.offer, account.max_turns) = (offer, max_turns);
+        let mut fault = match verdict {
+            None => None,
+            Some(Verdict::Good(mut entry)) => {
+                let checked = match &demand {
+                    Some(demand) => self.check_mandate(caller, demand, shown, &mut entry).await?,
+                    None => Ok(()),
+                };
+                let Err((fault, attestation)) = checked else {
+                    (entry.tops_up, account.attestation) = (pricing.tops_up, attest(caller.agent, &entry).await);
+                    return Ok(Step::Sell(Sale::claiming(account, *entry, replay.task.id, pricing.settles_after)));
+                };
+                account.attestation = attestation;
+                Some(fault)
+            }
+            Some(Verdict::Used { task, has_its_id }) => {
+                match self.original_for(caller, replay, message, task, has_its_id).await? {
+                    Some(original) => return Ok(Step::Follow(Box::new(original))),
+                    None if has_its_id => return Err(id_in_use()),
+                    None => Some(Fault::duplicate()),
+                }
+            }
+            Some(Verdict::Conflict) => return Err(id_in_use()),
+            Some(Verdict::Refused(fault)) => Some(fault),
+        };
+        if let Some(tariff) = &skill.tariff {
+            let earlier = match if is_new { None } else { fresh().await? } {
+                Some(Account { offer, max_turns, .. }) => {
+                    account.max_turns = max_turns;
+                    std::mem::replace(&mut account.offer, offer)
+                }
+                None => Offer::default(),
+            };
+            self.gate.add_proofs(&mut account.offer, tariff, &earlier, &nonce).await?;
         }
+        if account.offer.is_empty() {
+            return Err(needs_credentials());
+        }
+        demand.inspect(|demand| account.offer.demand(demand));
+        // To a buyer who can pay in another way and has not tried to, this is a plain offer.
+        let has_other_ways = account.offer.accepts.iter().any(|terms| terms.scheme != scheme::PREPAID);
+        account.offer.error = fault.take_if(|it| has_other_ways && *it == Fault::overdrawn()).map(|it| it.to_string());
         let network = payment.and_then(Payment::network).or(account.offer.accepts.first().map(|it| it.network.clone()));
         Ok(Step::Say(account.ask(network.as_ref().zip(fault.as_ref()))))
     }
@@ -228,6 +286,21 @@ impl Engine {
         Ok((run, is_offer))
     }
 
+    /// Keeps an offer in a new task that no A2A caller can reach.
+    pub(crate) async fn keep_offer(
+        &self,
+        meter: &Arc<Meter>,
+        task: Identity,
+        request: TurnRequest,
+        offer: Offer,
+    ) -> Result<(), Error> {
+        let (mut replay, opening) = (Replay::empty(Arc::new(task)), Some(Event::Received(Box::new(request))));
+        let run = self.open_run(self.take_slot(meter)?, &mut replay, opening, None, None)?;
+        run.note(&self.committer, Account::new(offer, 1).ask(None));
+        self.schedule(&run, true, None);
+        run.accepted().await.map_err(|_| store_unavailable())
+    }
+
     /// Runs `skill` as a new task that no A2A caller can reach. `None` if another task has claimed the payment first.
     pub(crate) async fn sell(
         self: &Arc<Self>,
@@ -245,41 +318,13 @@ impl Engine {
             Err(_) => Err(store_unavailable()),
         }
     }
-
-    /// The sale of a task that has claimed a payment.
-    pub(super) async fn sale_of(&self, fold: &Fold) -> Result<Option<Box<Sale>>, Error> {
-        let Some((id, account)) = Account::of(fold)?.and_then(|it| Some((it.payment.clone()?, it))) else {
-            return Ok(None);
-        };
-        let found = self.gate.ledger.find(Lookup::Payment(id)).await.map_err(store_failed)?;
-        let (entry, _) = found.ok_or(Error::new(ErrorKind::Internal, "Internal error"))?;
-        Ok(Some(Box::new(Sale { account, entry, is_changed: false })))
-    }
-
-    /// If the run's payment has yet to be settled, sees to that beside the agent's work, for as long as the run lasts.
-    pub(super) fn collect(self: &Arc<Self>, run: &Arc<Run>) {
-        if run.sale(Sale::is_paid) != Some(false) {
-            return;
-        }
-        let (engine, run) = (self.clone(), run.clone());
-        tokio::spawn(async move {
-            let collect = async {
-                run.flushed().await.ok()?;
-                if let Some(time) = run.sale(|sale| sale.is_held().then(|| time_to_hold(&sale.entry)))? {
-                    let _ = timeout(time.unwrap_or_default(), run.wants_settling()).await;
-                    run.ask_to_settle(&engine.committer);
-                    run.flushed().await.ok()?;
-                }
-                let entry = engine.gate.outcome(run.sale(|sale| sale.entry.clone())?).await;
-                run.take_outcome(&engine.committer, entry);
-                Some(())
-            };
-            tokio::select! { () = run.ended() => {}, _ = collect => {} }
-        });
-    }
 }
 
 fn id_in_use() -> Error {
     let field = format!("message.metadata.{}", keys::PAYLOAD);
     Error::invalid(field, "this payment id was already used, for a different payment or request")
+}
+
+fn needs_credentials() -> Error {
+    Denial::unauthenticated("This skill is paid with a balance, which only a known caller has", "Bearer").0
 }

@@ -11,7 +11,7 @@ use super::{
     Cause, Engine, Meter, Phase, Place, Run, Sale, Share, cause::from_agent, replay::Replay, run::End, shutting_down,
     status_saying,
 };
-use crate::{Result, Skill, Stop, Turn, handler::Outcome, stop::Reason};
+use crate::{Result, Skill, Stop, Turn, handler::Outcome, pay::move_of, stop::Reason};
 
 /// When a turn's function may begin.
 enum Gate {
@@ -75,10 +75,15 @@ impl Engine {
         let (is_new, meter) = (replay.seq == 0, slot.1.clone());
         let run = self.open_run(slot, replay, opening, claim, sale)?;
         let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
-        let gate = if let Some(standing) = run.sale(Sale::standing).filter(|_| turn.number() == 1) {
+        let gate = if let Some(debit) =
+            run.sale(|sale| sale.needs_no_wait().then(|| sale.entry.balance_holding())).flatten()
+        {
+            run.note(&self.committer, Event::status(TaskState::Working, None));
+            let is_covered = debit.is_some_and(|debit| self.store.reserve_funds(run.task.id, &move_of(debit)));
+            if self.schedule(&run, is_new, claim) && is_covered { Gate::Open } else { Gate::AfterCommit }
+        } else if let Some(standing) = run.sale(Sale::standing).filter(|_| turn.number() == 1) {
             run.note(&self.committer, standing);
             self.schedule(&run, is_new, claim);
-            self.collect(&run);
             Gate::AfterPayment(meter)
         } else {
             let line = join_line(&turn, &meter);
@@ -89,6 +94,7 @@ impl Engine {
             let is_certain = self.schedule(&run, is_new, claim);
             line.map_or(if is_certain { Gate::Open } else { Gate::AfterCommit }, Gate::Queued)
         };
+        self.collect(&run);
         run.attach(tokio::spawn(drive(turn, gate)).abort_handle());
         Ok(run)
     }

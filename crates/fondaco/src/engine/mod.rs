@@ -6,6 +6,7 @@ mod caller;
 mod cancel;
 mod cause;
 mod checkout;
+mod collection;
 mod committer;
 mod conversation;
 mod delivery;
@@ -15,9 +16,11 @@ mod duplicates;
 mod feed;
 mod get;
 mod list;
+mod mandates;
 mod meter;
 mod nonces;
 mod offers;
+mod orders;
 mod places;
 mod recovery;
 mod replay;
@@ -47,6 +50,7 @@ pub(crate) use self::{
     dispatch::Answer,
     duplicates::key_of,
     meter::Meter,
+    orders::Method as PaymentMethod,
     places::{Place, Places},
     run::{Refusal, Run},
     sale::{Account, Sale},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fondaco_protocol::{Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::{After, Record, Scope};
 
-use super::{Cause, Engine, Meter, Run, run::Start, store_failed};
+use super::{Cause, Engine, Meter, Run, run::Start, sale::Ending, store_failed};
 use crate::{Skill, auth::TRUSTED_OWNER};
 
 /// How often a turn that is safe to repeat runs again.
@@ -52,6 +52,10 @@ impl Engine {
             }
             other => other?,
         };
+        if let Some(Ending { words }) = sale.as_ref().and_then(|sale| sale.account.ending.clone()) {
+            let end = Event::Status { at: Micros::now(), state: TaskState::Completed, message: words, saved: None };
+            return Ok(self.end_orphan(&record, replay.start(sale), |run| _ = run.note(&self.committer, end)));
+        }
         let rules = replay.fold.lifecycle();
         // A paid task is working from its claim on, so only its payment tells.
         let has_begun =
@@ -87,14 +91,18 @@ impl Engine {
     }
 
     fn fail_orphan(self: &Arc<Self>, record: &Record, start: Start, cause: &Cause) -> Arc<Run> {
-        // The failure waits for the outcome of a payment that is in flight, and meanwhile the task must be ours.
+        self.end_orphan(record, start, |run| run.fail(&self.committer, cause))
+    }
+
+    fn end_orphan(self: &Arc<Self>, record: &Record, start: Start, end: impl FnOnce(&Arc<Run>)) -> Arc<Run> {
+        // The end waits for the outcome of a payment that is in flight, and meanwhile the task must be ours.
         let standing = start.sale.as_ref().filter(|sale| !sale.is_at_rest()).map(|sale| sale.standing());
         let run = Run::new(Arc::new(record.identity.clone()), self.store.lease(), start, None);
         if let Some(standing) = standing {
             run.note(&self.committer, standing);
             self.collect(&run);
         }
-        run.fail(&self.committer, cause);
+        end(&run);
         self.committer.schedule(run.clone());
         run
     }

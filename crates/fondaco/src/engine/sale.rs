@@ -1,23 +1,40 @@
 //! What a task that has a price tells its buyer, and what each way of ending means for the money.
 
-use fondaco_pay::{Code, Entry, Fault, Network, Offer, Outcome, Receipt, Stage, keys, keys::status};
-use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Fold, Json, Lifecycle, Message, Micros, TaskState};
+use std::time::Duration;
+
+use fondaco_pay::{Code, Entry, Fault, Network, Offer, Outcome, Receipt, Stage, ap2, keys, keys::status, unix_time};
+use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Fold, Json, Lifecycle, Message, Micros, Part, TaskState};
 use serde::{Deserialize, Serialize};
 
 use super::cause::from_agent;
 
 const MOST_RECEIPTS: usize = 64;
+/// How long a metered task may keep its ceiling out of a balance.
+const LONGEST_HOLD: Duration = Duration::from_hours(24);
 
 /// What the gate keeps in a task's log.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Account {
-    /// The last one that was made.
+    /// The last one that was made, if any was.
+    #[serde(skip_serializing_if = "Offer::is_empty")]
     pub(crate) offer: Offer,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) receipts: Vec<Receipt>,
     /// The id of the payment that the task has claimed.
     pub(super) payment: Option<String>,
     pub(super) max_turns: u32,
+    /// The signed AP2 receipt: of the refusal, or of the payment, which is shown once that is settled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) attestation: Option<String>,
+    /// For metered work that is complete and waits for its settlement, how the task then ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ending: Option<Ending>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Ending {
+    pub(super) words: Option<Box<Message>>,
 }
 
 /// A task's account, and its payment's entry.
@@ -34,7 +51,7 @@ fn json(value: &impl Serialize) -> Json {
 
 impl Account {
     pub(crate) fn new(offer: Offer, max_turns: u32) -> Self {
-        Self { offer, receipts: Vec::new(), payment: None, max_turns }
+        Self { offer, max_turns, ..Self::default() }
     }
 
     pub(crate) fn of(fold: &Fold) -> Result<Option<Self>, Error> {
@@ -47,7 +64,10 @@ impl Account {
 
     /// Asks for a payment, after this one that was refused, if there was one.
     pub(super) fn ask(&mut self, refused: Option<(&Network, &Fault)>) -> Event {
-        (self.payment, self.offer.error) = (None, refused.map(|(_, fault)| fault.to_string()));
+        if self.payment.take().is_some() {
+            self.attestation = None;
+        }
+        self.offer.error = refused.map(|(_, fault)| fault.to_string()).or(self.offer.error.take());
         let mut message = match refused {
             Some((network, fault)) => self.failure(network, fault, "The payment was refused"),
             None => self.say("Payment is required.", status::REQUIRED),
@@ -81,6 +101,9 @@ impl Account {
         message.metadata.retain(|key, _| !key.starts_with(keys::PREFIX) && key != keys::REFUND);
         message.metadata.insert(keys::STATUS.into(), json(&status));
         message.metadata.extend((!self.receipts.is_empty()).then(|| (keys::RECEIPTS.into(), json(&self.receipts))));
+        if let Some(signed) = self.attestation.as_ref().filter(|_| self.payment.is_none() || self.receipt().is_some()) {
+            message.parts.push(Part::data(serde_json::json!({ap2::RECEIPT: signed})));
+        }
         message
     }
 
@@ -99,8 +122,15 @@ impl Sale {
         settles_after: bool,
     ) -> Box<Self> {
         (account.payment, account.offer.error, entry.task) = (Some(entry.id.clone()), None, format!("{task:?}"));
-        if settles_after && crate::pay::time_to_hold(&entry).is_some() {
-            entry.stage = Stage::Held;
+        let time_to_hold = crate::pay::time_to_hold(&entry);
+        match entry.stage {
+            Stage::Pending if settles_after && time_to_hold.is_some() => entry.stage = Stage::Held,
+            Stage::Held => {
+                let time = if entry.authorization.is_some() { time_to_hold.unwrap_or_default() } else { LONGEST_HOLD };
+                entry.lapses = Some(unix_time() + time.as_secs());
+            }
+            Stage::Paid => account.add(Receipt::paid(&entry)),
+            _ => {}
         }
         Box::new(Self { account, entry, is_changed: true })
     }
@@ -108,6 +138,11 @@ impl Sale {
     /// Whether the task knows that the money has moved. The ledger may know it first.
     pub(super) fn is_paid(&self) -> bool {
         self.account.receipt().is_some()
+    }
+
+    /// Whether it is a new debit, whose work may begin along with its claim.
+    pub(super) fn needs_no_wait(&self) -> bool {
+        self.entry.step == 0 && self.entry.has_begun
     }
 
     pub(super) fn is_held(&self) -> bool {
@@ -127,6 +162,35 @@ impl Sale {
             _ => ("The payment is being settled.", status::VERIFIED),
         };
         self.account.event(TaskState::Working, self.account.say(words, status))
+    }
+
+    /// Fixes the charge of metered work that ends in `state`.
+    pub(super) fn stop_metering(&mut self, state: TaskState) {
+        let entry = &mut self.entry;
+        if state == TaskState::Rejected {
+            entry.usage.clear();
+        }
+        if entry.cost() > entry.terms.amount {
+            let (cost, ceiling) = (entry.cost(), entry.terms.amount);
+            tracing::warn!(
+                task = entry.task,
+                cost,
+                ceiling,
+                "the usage is above the ceiling, and only that is charged"
+            );
+        }
+        if let Some(unit) = entry.usage.keys().find(|unit| entry.terms.rate(unit).is_none()) {
+            tracing::warn!(
+                task = entry.task,
+                ?unit,
+                "usage was reported in a unit that has no rate, and is not charged"
+            );
+        }
+        entry.stop_metering();
+        self.is_changed = true;
+        if entry.stage == Stage::Earned {
+            self.account.add(Receipt::paid(&self.entry));
+        }
     }
 
     /// Takes in the entry as the cashier has left it, and gives the event that tells of that.
@@ -155,7 +219,10 @@ impl Sale {
         rules: &Lifecycle,
     ) -> Vec<Event> {
         let (before, cause) = (self.entry.stage, words.as_ref().map(Message::text).unwrap_or_default());
+        let is_metered = self.entry.terms.is_metered();
         match state {
+            // What was used is charged, however the work has ended. A pause saves the count so far.
+            _ if is_metered => self.is_changed |= self.is_held(),
             _ if !self.is_paid() => {
                 let fault =
                     Fault::new(Code::SettlementFailed, "not_charged", "the work was not done, so nothing was charged");
@@ -163,6 +230,7 @@ impl Sale {
                 // Others have seen the authorization, and could still submit it.
                 self.entry.conclude(Outcome::Refused(fault));
             }
+            _ if self.entry.tops_up => self.entry.advance(Stage::Credited),
             TaskState::Canceled if !self.entry.has_begun => self.entry.owe("canceled before the work began"),
             TaskState::Rejected => self.entry.owe("the agent rejected the task"),
             // What ended an earlier turn may have been an answer too.
@@ -177,11 +245,18 @@ impl Sale {
         let (refund, ours) = match self.entry.stage {
             Stage::RefundOwed => (Some("owed"), "A refund is owed."),
             Stage::Review => (Some("review"), "The seller will review the payment."),
+            Stage::Refunded => (Some("credited"), "The price is back in the balance."),
+            Stage::Credited => (None, "The payment is in the balance."),
+            Stage::Held | Stage::Pending => (None, "What was used will be settled."),
             Stage::Failed => (None, "Nothing was charged."),
             _ => (None, "The payment is settled."),
         };
         let is_agents = words.is_some();
-        let status = if self.is_paid() { status::COMPLETED } else { status::FAILED };
+        let status = match (self.is_paid(), is_metered) {
+            (true, _) => status::COMPLETED,
+            (_, true) => status::VERIFIED,
+            _ => status::FAILED,
+        };
         let mut message = self.account.say(words.unwrap_or_else(|| ours.into()), status);
         message.metadata.extend(refund.map(|refund| (keys::REFUND.into(), json(&refund))));
         let mut events = Vec::new();

@@ -31,7 +31,7 @@ impl Upkeep {
         let (mut essentials, mut chores) = (JoinSet::new(), JoinSet::new());
         let committer = engine.clone();
         essentials.spawn(async move { committer.committer.work().await });
-        essentials.spawn(engine.gate.clone().keep_settling());
+        essentials.spawn(engine.gate.clone().keep_settling(engine.clone()));
         essentials.spawn(engine.clone().keep_up_with_replicas());
         essentials.spawn(engine.clone().keep_delivering());
         let _ = engine.adopt_orphans().await;

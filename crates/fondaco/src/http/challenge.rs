@@ -139,7 +139,7 @@ fn page(offer: &Offer, tariff: &Tariff) -> Markup {
                 h1 { "Payment required" }
                 p.price { (tariff.price()) }
                 p { (offer.resource.description) }
-                @for terms in &offer.accepts {
+                @for terms in offer.accepts.iter().filter(|it| it.scheme != fondaco_pay::scheme::PROOF) {
                     dl {
                         dt { "Network" } dd { (terms.network) }
                         dt { "Token" } dd { code { (terms.asset) } }

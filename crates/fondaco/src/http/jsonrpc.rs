@@ -25,7 +25,7 @@ use super::{
     explained, json,
     streaming::{self, Framing, sse_event},
 };
-use crate::engine::{Answer, Signature};
+use crate::engine::{Answer, PaymentMethod, Signature};
 
 /// An id comes back in every event of a stream.
 const LONGEST_ID: usize = 512;
@@ -58,6 +58,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Asked {
     Call(Dialect, Call, Signature),
+    Payments(PaymentMethod, String, Signature),
     /// It has been answered, since it needs neither the engine nor a known caller.
     Open(Value),
 }
@@ -74,7 +75,11 @@ pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incomin
         Ok((id, Ok(Asked::Call(dialect, call, signature)))) => {
             (id, dialect, exchange.call(dialect.version(), call, signature).await)
         }
-        Ok((id, Ok(Asked::Open(result)))) => return open_answer(&id, &result),
+        Ok((id, Ok(Asked::Payments(method, params, signature)))) => {
+            let answered = Box::pin(visit.engine.call_payments(&mut exchange.caller, method, &params, signature)).await;
+            return answered.map_or_else(|error| refusal(&id, &error, None), |result| plain_answer(&id, &result));
+        }
+        Ok((id, Ok(Asked::Open(result)))) => return plain_answer(&id, &result),
         Ok((id, Err(error))) => return refusal(&id, &error, None),
         Err(error) => return refusal("null", &error, body.status_of(&error)),
     };
@@ -102,7 +107,7 @@ async fn turn_away(visit: &Visit<'_>, body: &mut Unread<'_, impl Incoming>, erro
         && let Ok((id, envelope)) = read_envelope(&received)
     {
         return match text(envelope.method).filter(|method| method == HASH_METHOD).map(|_| read_call(visit, &envelope)) {
-            Some(Ok(Asked::Open(result))) => open_answer(id, &result),
+            Some(Ok(Asked::Open(result))) => plain_answer(id, &result),
             Some(Err(error)) => refusal(id, &error, None),
             _ => refusal(id, error, None),
         };
@@ -110,7 +115,7 @@ async fn turn_away(visit: &Visit<'_>, body: &mut Unread<'_, impl Incoming>, erro
     refusal("null", error, None)
 }
 
-fn open_answer(id: &str, result: &Value) -> Response<Body> {
+fn plain_answer(id: &str, result: &Value) -> Response<Body> {
     let mut out = Vec::new();
     write_response(&mut out, id, "result", |out| write_json(out, result));
     json(StatusCode::OK, out)
@@ -138,7 +143,16 @@ fn read_call(visit: &Visit, envelope: &Envelope) -> Result<Asked, Error> {
     let (Some("2.0"), Some(method)) = (text(envelope.jsonrpc).as_deref(), text(envelope.method)) else {
         return Err(Error::new(ErrorKind::InvalidRequest, r#"The request needs "jsonrpc": "2.0" and a method"#));
     };
+    let signature =
+        || match visit.setup.auth.signed.as_ref().and_then(|_| DidEnvelope::read(&method, params).transpose()) {
+            Some(Ok(envelope)) => Signature::Present(Box::new(envelope)),
+            Some(Err(fault)) => Signature::Malformed(fault),
+            None => Signature::Absent,
+        };
     let Some((operation, used)) = Operation::of_method(&method) else {
+        if let Some(method) = PaymentMethod::named(&method).filter(|_| !visit.setup.payments.rails.is_empty()) {
+            return Ok(Asked::Payments(method, params.into(), signature()));
+        }
         if method == HASH_METHOD {
             return if params.len() as u64 > OPEN_BYTES {
                 Err(Error::invalid("params", "a card has at most 256 KiB here"))
@@ -154,13 +168,7 @@ fn read_call(visit: &Visit, envelope: &Envelope) -> Result<Asked, Error> {
         Dialect::Current => Call::from_json(operation, params)?,
         Dialect::Legacy(form) => legacy::read_call(form, operation, params)?,
     };
-    let signature = match visit.setup.auth.signed.as_ref().and_then(|_| DidEnvelope::read(&method, params).transpose())
-    {
-        Some(Ok(envelope)) => Signature::Present(Box::new(envelope)),
-        Some(Err(fault)) => Signature::Malformed(fault),
-        None => Signature::Absent,
-    };
-    Ok(Asked::Call(dialect, call, signature))
+    Ok(Asked::Call(dialect, call, signature()))
 }
 
 /// Writes a response object. `id` is JSON text.

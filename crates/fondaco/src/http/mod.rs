@@ -33,7 +33,7 @@ use axum::{
 use fondaco_protocol::{Error, Version};
 use percent_encoding::percent_decode_str;
 
-pub use self::paywall::{Paid, Paywall};
+pub use self::paywall::{Paid, Paywall, Usage};
 use self::{
     body::{Incoming, Unread},
     exchange::Visit,

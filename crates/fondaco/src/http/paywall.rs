@@ -15,7 +15,7 @@ use axum::{
     http::{HeaderValue, Request, Response, header, request::Parts},
 };
 use bytes::Bytes;
-use fondaco_pay::{Fault, Offer, Payment, Receipt, Resource, fingerprint, keys};
+use fondaco_pay::{Fault, Offer, Payment, Receipt, Resource, fingerprint, keys, scheme};
 use fondaco_protocol::{Artifact, Content, Error, Fold, Json, Message, Micros, Part, TurnRequest};
 use fondaco_store::{Identity, Scope, TaskId};
 use futures_util::{FutureExt, future::BoxFuture};
@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     Skill, StartError, Stop, Turn,
-    engine::{Account, Engine, Sale},
+    engine::{Account, Engine, Meter, Sale},
     pay::{Pricing, Tariff, Verdict},
 };
 
@@ -54,6 +54,17 @@ pub struct Paywall {
     scope: Arc<Scope>,
 }
 
+/// Among the extensions of a paid request. What the route reports before it answers is charged, whatever the answer.
+#[derive(Clone)]
+pub struct Usage(Turn);
+
+impl Usage {
+    /// Adds to what the request has used of `unit`.
+    pub fn report(&self, unit: &str, count: u64) {
+        self.0.report_usage(unit, count);
+    }
+}
+
 /// A route behind a [`Paywall`].
 #[derive(Clone)]
 pub struct Paid<S> {
@@ -63,13 +74,23 @@ pub struct Paid<S> {
 
 impl Paywall {
     pub(crate) fn new(engine: Arc<Engine>, prices: Vec<String>) -> Result<Self, StartError> {
-        let tariff = Pricing { prices, ..Pricing::default() }.tariff(&engine.setup().payments, Resource::default());
-        let tariff = tariff.and_then(|it| it.ok_or("a paywall needs a price".into())).map_err(StartError::Settings)?;
-        Ok(Self {
-            engine,
-            tariff: Arc::new(tariff),
-            scope: Arc::new(Scope { agent: AGENT.into(), ..Scope::default() }),
-        })
+        Self::priced(engine, &Pricing { prices, ..Pricing::default() }, Resource::default())
+    }
+
+    fn priced(engine: Arc<Engine>, pricing: &Pricing, resource: Resource) -> Result<Self, StartError> {
+        let mut tariff = pricing.tariff(&engine.setup().payments, resource).map_err(StartError::Settings)?;
+        // Its buyers are strangers, and have no balance.
+        tariff.iter_mut().for_each(|it| it.offer.accepts.retain(|terms| terms.scheme != scheme::PREPAID));
+        let lacking = || StartError::Settings("a paywall needs a price that can be paid on a chain".into());
+        let tariff = Arc::new(tariff.filter(|it| !it.offer.is_empty()).ok_or_else(lacking)?);
+        Ok(Self { engine, tariff, scope: Arc::new(Scope { agent: AGENT.into(), ..Scope::default() }) })
+    }
+
+    /// Charges this for each `unit` that the route tells its [`Usage`] of. The price is then the most that a request costs.
+    pub fn rate(self, unit: impl Into<String>, price: impl Into<String>) -> Result<Self, StartError> {
+        let mut pricing = self.tariff.pricing.clone();
+        pricing.rates.push((unit.into(), price.into()));
+        Self::priced(self.engine, &pricing, self.tariff.offer.resource.clone())
     }
 
     /// What buyers are told that they get.
@@ -80,7 +101,7 @@ impl Paywall {
 
     /// Calls the route first, and settles only if it answers below 400. The answer leaves once the money has moved.
     pub fn settle_after(mut self) -> Self {
-        Arc::make_mut(&mut self.tariff).settles_after = true;
+        Arc::make_mut(&mut self.tariff).pricing.settles_after = true;
         self
     }
 
@@ -89,9 +110,9 @@ impl Paywall {
         self.tariff.describe()
     }
 
-    /// A fresh offer for the resource at `url`.
+    /// A fresh offer for the resource at `url`, of the payments that are signed.
     pub async fn challenge(&self, url: &str) -> Result<Offer, Error> {
-        let mut offer = self.engine.gate.offer(&self.tariff).await?;
+        let mut offer = self.engine.gate.offer(&self.tariff, &self.scope).await?;
         offer.resource.url = url.into();
         Ok(offer)
     }
@@ -107,6 +128,35 @@ impl Paywall {
         })
     }
 
+    fn task_about(&self, subject: String) -> (Identity, TurnRequest) {
+        let at = Micros::now();
+        let context = fondaco_store::time_ordered_id(at).into();
+        let task = Identity { id: TaskId::new(at), scope: self.scope.clone(), skill: AGENT.into(), context };
+        (task, TurnRequest { at, message: Message::user("", vec![subject.into()]), ..TurnRequest::default() })
+    }
+
+    /// An offer that a proof can pay is kept in a task, whose id is its nonce.
+    async fn offer_proofs(&self, meter: &Arc<Meter>, offer: &mut Offer, subject: String) -> Result<(), Error> {
+        let ((task, request), ways) = (self.task_about(subject), offer.accepts.len());
+        self.engine.gate.add_proofs(offer, &self.tariff, &Offer::default(), &task.id.reveal()).await?;
+        if offer.accepts.len() == ways {
+            Ok(())
+        } else {
+            self.engine.keep_offer(meter, task, request, offer.clone()).await
+        }
+    }
+
+    async fn kept_offer(&self, proof: &Payment, subject: &str) -> Result<Option<Offer>, Error> {
+        let Some(id) = proof.payload["nonce"].as_str().and_then(TaskId::parse) else { return Ok(None) };
+        match self.engine.replay_latest(&self.scope, id).await {
+            Ok(kept) if kept.fold.task().history[0].text() == subject => {
+                Ok(Account::of(&kept.fold)?.map(|it| it.offer))
+            }
+            Err(error) if error.kind != fondaco_protocol::ErrorKind::TaskNotFound => Err(error),
+            _ => Ok(None),
+        }
+    }
+
     async fn answer(&self, request: Request<Body>, route: impl Route) -> Result<Response<Body>, Error> {
         let ((head, body), engine, setup) = (request.into_parts(), &self.engine, self.engine.hold_setup());
         let mut body = Unread::new(body, &head.headers, &setup.limits);
@@ -118,35 +168,35 @@ impl Paywall {
         let origin =
             setup.guard.public_url.as_ref().map_or(format!("http://{host}"), |url| url.origin().ascii_serialization());
         // Without the query, which can hold secrets and would go to the ledger and the facilitator.
-        let offer = self.challenge(&format!("{origin}{}", uri.path())).await?;
+        let mut offer = self.challenge(&format!("{origin}{}", uri.path())).await?;
+        let subject = fingerprint(&[head.method.as_str(), uri.path(), &self.tariff.price()]);
         let Some(header) = keys::PAYMENT_HEADERS.iter().find_map(|name| head.headers.get(*name)) else {
+            self.offer_proofs(&meter, &mut offer, subject).await?;
             return Ok(challenge::ask(&head, offer, &self.tariff));
         };
         let payment =
             fondaco_pay::from_header(header.as_bytes()).and_then(|json| Payment::read(json.to_string().as_bytes()));
         let Some(payment) = payment else { return Ok(challenge::refuse(offer, Refused::Unreadable)) };
+        if payment.is_proof() {
+            let Some(kept) = self.kept_offer(&payment, &subject).await? else {
+                return Ok(challenge::refuse(offer, Refused::Fault(payment.network(), Fault::unknown_nonce())));
+            };
+            offer = kept;
+        }
         let body = body.read(&meter).await?;
         let asked = fingerprint(&[head.method.as_str(), &uri.to_string(), &hex::encode(Sha256::digest(&body.bytes))]);
         let mut verdict = engine.gate.judge(&offer, &payment, &self.scope).await?;
         let (tell, mut told) = oneshot::channel();
         let mut following = None;
         if let Verdict::Good(entry) = verdict {
-            let (at, keeps_reply) = (Micros::now(), payment.identifier.is_some());
-            let id = TaskId::new(at);
-            let task = Identity {
-                id,
-                scope: self.scope.clone(),
-                skill: AGENT.into(),
-                context: fondaco_store::time_ordered_id(at).into(),
-            };
-            let sale = Sale::claiming(Account::new(offer.clone(), 1), *entry, id, self.tariff.settles_after);
+            let ((task, request), keeps_reply) = (self.task_about(asked.clone()), payment.identifier.is_some());
+            let id = task.id;
+            let sale = Sale::claiming(Account::new(offer.clone(), 1), *entry, id, self.tariff.pricing.settles_after);
             let work = Arc::new(Mutex::new(Some(Work { route, head, body: body.bytes.clone(), keeps_reply, tell })));
             let skill = Skill::new(AGENT, async move |turn: Turn| {
                 let work = work.lock().take().ok_or("the route has been called")?;
                 work.run(&turn).await
             });
-            let request =
-                TurnRequest { at, message: Message::user("", vec![asked.clone().into()]), ..TurnRequest::default() };
             following = engine.sell(&meter, skill, task, request, sale).await?;
             verdict = match following {
                 Some(_) => Verdict::Conflict,
@@ -241,6 +291,7 @@ impl<S: Route> Work<S> {
             return Err(gone());
         }
         turn.receipt().map(|receipt| self.head.extensions.insert(receipt));
+        self.head.extensions.insert(Usage(turn.clone()));
         let Ok(()) = poll_fn(|context| self.route.poll_ready(context)).await;
         let Ok(mut reply) = self.route.call(Request::from_parts(self.head, self.body.into())).await;
         let (status, is_failure) = (reply.status(), is_failure(&reply));

@@ -1,11 +1,15 @@
 //! What an operator does with the ledger.
 
-use fondaco_evm::{Chain, Key, Outage, Sought, Transfer};
-use fondaco_pay::{Code, Entry, Fault, Network, Outcome, Signer as _, Stage, fingerprint, is_same};
+use std::time::Duration;
+
+use fondaco_evm::{Chain, Hash, Key, Outage, Sought, Transfer};
+use fondaco_pay::{
+    Asset, Code, Entry, Fault, Network, Outcome, Signer as _, Stage, Terms, fingerprint, is_same, scheme,
+};
 use fondaco_store::StoreError;
 use url::Url;
 
-use super::Ledger;
+use super::{Ledger, Rail};
 
 /// A ledger, and the nodes to check it against. It works whether or not a server is running.
 pub struct Books {
@@ -43,6 +47,9 @@ pub enum Finding {
     Disagrees,
 }
 
+/// So that no sum of balances overflows.
+const MOST_GRANTED: u128 = 1 << 100;
+
 type Result<T> = std::result::Result<T, BooksError>;
 
 fn refuse<T>(cause: impl Into<String>) -> Result<T> {
@@ -58,6 +65,7 @@ impl Books {
     /// Reads `network` through the node at `rpc`, and counts a transfer once its block has `confirmations`.
     #[must_use]
     pub fn node(mut self, network: Network, rpc: Url, confirmations: u64) -> Self {
+        self.nodes.retain(|node| node.0 != network);
         self.nodes.push((network, rpc, confirmations));
         self
     }
@@ -70,7 +78,9 @@ impl Books {
         }
         let mut page = self.ledger.page_after(None).await?;
         while !page.is_empty() {
-            for entry in &mut page {
+            let is_on_a_chain =
+                |it: &&mut Entry| it.terms.scheme != scheme::PREPAID && (!it.is_unattended || !it.payer.is_empty());
+            for entry in page.iter_mut().filter(is_on_a_chain) {
                 let finding =
                     match chains.iter().find(|(network, _)| **network == entry.terms.network).zip(Sought::of(entry)) {
                         Some(((_, chain), sought)) => self.compare(entry, chain, &sought).await?,
@@ -85,11 +95,17 @@ impl Books {
 
     async fn compare(&self, entry: &mut Entry, chain: &Chain, sought: &Sought) -> Result<Finding> {
         if entry.stage.has_moved() {
-            let is_there = chain.transfers_in(&entry.transaction, sought).await? > 0
-                || matches!(chain.look_up(sought).await?, Some(Outcome::Paid { .. }));
-            let is_back =
-                entry.stage != Stage::Refunded || chain.transfers_in(&entry.refund, &sought.reversed()).await? > 0;
-            return Ok(if is_there && is_back { Finding::Agrees } else { Finding::Disagrees });
+            if entry.stage == Stage::Refunded && chain.transfers_in(&entry.refund, &sought.reversed()).await? == 0 {
+                return Ok(Finding::Disagrees);
+            }
+            if entry.amount() == 0 || chain.transfers_in(&entry.transaction, sought).await? > 0 {
+                return Ok(Finding::Agrees);
+            }
+            let Some(Outcome::Paid { transaction, transfer, .. }) = chain.look_up(sought).await? else {
+                return Ok(Finding::Disagrees);
+            };
+            (entry.transaction, entry.transfer) = (transaction, transfer);
+            return Ok(if self.ledger.post(entry).await? { Finding::Updated } else { Finding::Disagrees });
         }
         // A payment that is held is its task's to change.
         let outcome = if entry.stage == Stage::Held { None } else { chain.look_up(sought).await? };
@@ -111,9 +127,12 @@ impl Books {
                 Some(paid @ Outcome::Paid { .. }) => paid,
                 _ => return refuse("the chain does not have this payment"),
             },
+            None if entry.terms.network.chain_id().is_some() && transaction.parse::<Hash>().is_err() => {
+                return refuse("expected a transaction's hash: 0x and 64 hex digits");
+            }
             None => {
                 let transfer = entry.authorization.is_none().then(|| transaction.into());
-                Outcome::Paid { transaction: transaction.into(), payer: None, transfer }
+                Outcome::Paid { transaction: transaction.into(), payer: None, transfer, amount: None }
             }
         };
         entry.conclude(outcome);
@@ -123,8 +142,41 @@ impl Books {
     /// Says that such a payment was not made. Its task then fails.
     pub async fn void(&self, id: &str) -> Result<Entry> {
         let mut entry = self.entry(id, &[Stage::Pending, Stage::Settling, Stage::Signed]).await?;
+        entry.note = "the operator says that it was not paid".into();
         // One of a buyer's is watched for as long as it could still land.
         entry.conclude(if entry.stage == Stage::Signed { Outcome::Dead } else { Outcome::Refused }(Fault::ours()));
+        self.post(entry).await
+    }
+
+    /// Adds `amount`, in atomic units, to the prepaid balance of this tenant and owner.
+    pub async fn grant(
+        &self,
+        whose: (&str, &str),
+        rail: &Rail,
+        asset: &Asset,
+        amount: u128,
+        note: &str,
+    ) -> Result<Entry> {
+        let (tenant, owner) = whose;
+        if owner.is_empty() || [tenant, owner].iter().any(|name| name.contains(char::is_control)) {
+            return refuse("credit needs an owner, whose name has no control character");
+        }
+        if amount > MOST_GRANTED {
+            return refuse("the amount is too large");
+        }
+        let mut entry =
+            Entry::fresh(Stage::Credited, rail.terms(scheme::PREPAID, asset, amount, Duration::ZERO), asset);
+        (entry.tenant, entry.owner, entry.note) = (tenant.into(), owner.into(), note.into());
+        self.post(entry).await
+    }
+
+    /// Puts a prepaid payment that waits for review back into its balance.
+    pub async fn credit_refund(&self, id: &str) -> Result<Entry> {
+        let mut entry = self.entry(id, &[Stage::Review]).await?;
+        if entry.terms.scheme != scheme::PREPAID {
+            return refuse("the payment did not come from a balance");
+        }
+        entry.advance(Stage::Refunded);
         self.post(entry).await
     }
 
@@ -138,6 +190,9 @@ impl Books {
     /// Notes a refund that was made by other means.
     pub async fn record_refund(&self, id: &str, transaction: &str) -> Result<Entry> {
         let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
+        if entry.terms.scheme == scheme::PREPAID {
+            return refuse("a payment from a balance goes back there, with no transaction");
+        }
         if let Some((chain, sought)) = self.chain(&entry.terms.network, None).await?.zip(Sought::of(&entry))
             && chain.transfers_in(transaction, &sought.reversed()).await?
                 <= self.refunds_like(&entry, transaction).await?
@@ -156,9 +211,8 @@ impl Books {
 
     /// How many refunds of this amount to this payer have been put down to `transaction`.
     async fn refunds_like(&self, entry: &Entry, transaction: &str) -> Result<usize> {
-        let is_like = |it: &&Entry| {
-            is_same(&it.refund, transaction) && it.payer == entry.payer && it.terms.amount == entry.terms.amount
-        };
+        let is_like =
+            |it: &&Entry| is_same(&it.refund, transaction) && it.payer == entry.payer && it.amount() == entry.amount();
         let (mut count, mut page) = (0, self.ledger.page_after(None).await?);
         while !page.is_empty() {
             count += page.iter().filter(is_like).count();
@@ -173,13 +227,29 @@ impl Books {
     /// wherever it is cut short, the token pays it once.
     pub async fn pay_refund(&self, id: &str, key: &Key) -> Result<Entry> {
         let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
-        let terms = fondaco_pay::Terms { pay_to: entry.payer.clone(), ..entry.terms.clone() };
+        let mut terms = Terms { pay_to: entry.payer.clone(), amount: entry.amount(), ..entry.terms.clone() };
+        if terms.scheme == scheme::PROOF {
+            terms.scheme = scheme::EXACT.into();
+        }
         let chain = self.chain(&terms.network, Some(key.clone())).await?.filter(|_| key.can_pay(&terms));
         let Some(chain) = chain else {
             return refuse("paying a refund needs an EIP-3009 asset, and an rpc for its network");
         };
         let (sender, mut draft) = key.draft(&terms);
         draft.nonce = format!("0x{}{}", fingerprint(&["refund", id]), entry.id);
+        let unsent = |fault: &Fault, sender: &str, symbol: &str| {
+            let lack = if fault.code == Code::InsufficientFunds { symbol } else { "gas" };
+            format!("the refund was not sent ({}); see that {sender} has {lack}, and try again", fault.reason)
+        };
+        let transfer = key.sign(&terms, &draft).await.ok().and_then(|payload| Transfer::read(&terms, &payload));
+        let Some(transfer) = transfer else { return refuse("the refund cannot be signed") };
+        // Before the refund is tied to this key.
+        if entry.refund_start.is_none() {
+            let lacks_gas = chain.lacks_gas().await?.then(Fault::ours);
+            if let Some(fault) = chain.verify(&transfer, &terms, false, &[]).await?.err().or(lacks_gas) {
+                return refuse(unsent(&fault, &sender, &entry.symbol));
+            }
+        }
         let (first_sender, since) = entry.refund_start.get_or_insert((sender.clone(), chain.height().await?)).clone();
         if first_sender != sender {
             return refuse(format!(
@@ -189,17 +259,12 @@ impl Books {
         entry.advance(Stage::Refunding);
         entry = self.post(entry).await?;
         draft.unused_at = Some(since);
-        let transfer = key.sign(&terms, &draft).await.ok().as_ref().and_then(Transfer::read);
         let sought = Sought::of(&Entry::new(Stage::Signed, terms.clone(), &Default::default(), sender, Some(draft)));
-        let Some((transfer, sought)) = transfer.zip(sought) else { return refuse("the refund cannot be signed") };
+        let Some(sought) = sought else { return refuse("the refund cannot be signed") };
         match chain.settle(&transfer, &terms, &sought, [0; 2], false).await {
             Outcome::Paid { transaction, .. } => entry.refund = transaction,
             Outcome::Refused(fault) | Outcome::Dead(fault) => {
-                let lack = if fault.code == Code::InsufficientFunds { entry.symbol.as_str() } else { "gas" };
-                return refuse(format!(
-                    "the refund was not sent ({}); see that {first_sender} has {lack}, and try again",
-                    fault.reason
-                ));
+                return refuse(unsent(&fault, &first_sender, &entry.symbol));
             }
         }
         entry.advance(Stage::Refunded);

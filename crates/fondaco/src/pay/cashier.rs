@@ -6,6 +6,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use foldhash::HashMap;
 use fondaco_evm::{Sought, Transfer};
 use fondaco_pay::{Code, Entry, Fault, Outcome, Stage, unix_time};
+use fondaco_store::Lookup;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
@@ -18,6 +19,7 @@ use super::{
     facilitator::{Attempt, Service},
     till::Till,
 };
+use crate::engine::Engine;
 
 /// How often the ledger is read for what other replicas and operators have done.
 const POLL: Duration = Duration::from_millis(100);
@@ -68,7 +70,7 @@ impl Gate {
     }
 
     /// Works until it is dropped.
-    pub(crate) async fn keep_settling(self: Arc<Self>) {
+    pub(crate) async fn keep_settling(self: Arc<Self>, engine: Arc<Engine>) {
         let (mut jobs, mut handles) = (JoinSet::new(), HashMap::<String, AbortHandle>::default());
         loop {
             match self.tills.0.is_empty() && self.waiters.waiting.lock().is_empty() {
@@ -89,14 +91,20 @@ impl Gate {
             });
             for (id, _) in due.iter().filter(|_| is_chief) {
                 if !handles.contains_key(id) {
-                    handles.insert(id.clone(), jobs.spawn(self.clone().see_through(id.clone())));
+                    handles.insert(id.clone(), jobs.spawn(self.clone().see_through(id.clone(), engine.clone())));
                 }
             }
         }
     }
 
-    async fn see_through(self: Arc<Self>, id: String) {
+    async fn see_through(self: Arc<Self>, id: String, engine: Arc<Engine>) {
         let mut entry = self.latest(&id).await;
+        if matches!(entry.stage, Stage::Created | Stage::Held) {
+            if self.release(&id, &engine).await.is_none() {
+                sleep(STORE_PAUSE).await;
+            }
+            return;
+        }
         let Some(till) = self.tills.on_network_of(&entry.terms) else {
             tracing::error!(payment = id, network = %entry.terms.network, "no rail here can settle this payment");
             return pending().await;
@@ -121,10 +129,30 @@ impl Gate {
         }
     }
 
+    /// Ends the hold on a payment whose time is up. One that has a task is settled along with that task's end.
+    async fn release(&self, id: &str, engine: &Engine) -> Option<()> {
+        let (mut entry, task) = self.ledger.find(Lookup::Payment(id.into())).await.ok()??;
+        if let Some(task) = task
+            && engine.stop_lapsed(task).await.ok()?
+        {
+            return Some(());
+        }
+        match entry.stage {
+            Stage::Held if entry.terms.is_metered() => entry.stop_metering(),
+            Stage::Created | Stage::Held => entry.conclude(Outcome::Dead(Fault::new(
+                Code::ExpiredPayment,
+                "expired",
+                "it was not executed in time",
+            ))),
+            _ => return Some(()),
+        }
+        self.ledger.post(&mut entry).await.ok().map(drop)
+    }
+
     /// `None` if the payment is no longer this server's to settle.
     async fn settle(&self, till: &Till, entry: &mut Entry, is_untried: bool) -> Option<Outcome> {
         let on_chain = till.chain.as_ref().zip(Sought::of(entry));
-        match (&till.facilitator, on_chain, entry.payload.as_ref().and_then(Transfer::read)) {
+        match (&till.facilitator, on_chain, Transfer::of(entry)) {
             (Some(facilitator), Some((chain, sought)), _) => tokio::select! {
                 outcome = self.ask(facilitator, entry, is_untried) => outcome,
                 outcome = chain.watch(&sought) => Some(outcome),

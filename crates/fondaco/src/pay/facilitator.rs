@@ -12,7 +12,7 @@ use fondaco_client::{
 };
 use fondaco_evm::Outage;
 use fondaco_identity::{Algorithm, SecretKey, Signer as _};
-use fondaco_pay::{Code, Entry, Fault, Outcome, Resource, Terms, unix_time};
+use fondaco_pay::{Code, Entry, Fault, Outcome, Resource, Terms, scheme, unix_time};
 use serde_json::{Map, Value, json};
 use tokio::{sync::OnceCell, time::timeout};
 use url::{Position, Url};
@@ -101,36 +101,39 @@ pub(super) enum Attempt {
 pub(super) struct Service {
     settings: Facilitator,
     outbound: Outbound,
-    kind: OnceCell<Option<Kind>>,
+    /// What it supports. `None` if it keeps no list.
+    kinds: OnceCell<Option<Vec<Value>>>,
 }
 
 impl Service {
     pub(super) fn new(settings: Facilitator) -> Self {
-        Self { settings, outbound: Outbound::unguarded(), kind: OnceCell::new() }
+        Self { settings, outbound: Outbound::unguarded(), kinds: OnceCell::new() }
     }
 
-    /// `None` if it lists what it supports, and the network of `terms` is not among that.
-    pub(super) async fn kind(&self, terms: &Terms) -> Result<Option<&Kind>, Outage> {
-        let ask = async || {
-            let (status, answer) = self.call("supported", None, PATIENCE).await.map_err(outage)?;
-            let Some(kinds) = answer["kinds"].as_array() else {
-                return match status {
-                    StatusCode::NOT_FOUND => Ok(Some(Kind { version: 2, extra: Map::new() })),
-                    _ => Err(Outage(format!("the facilitator answers {status}"))),
-                };
-            };
-            let (id, name) = (terms.network.id(), terms.network.name());
-            let is_ours =
-                |it: &str| it == id || it == name || it.strip_suffix('*').is_some_and(|family| id.starts_with(family));
-            let ours =
-                kinds.iter().filter(|kind| kind["scheme"] == "exact" && kind["network"].as_str().is_some_and(is_ours));
-            let read = |kind: &Value| Kind {
-                version: kind["x402Version"].as_u64().unwrap_or(2),
-                extra: kind["extra"].as_object().cloned().unwrap_or_default(),
-            };
-            Ok(ours.map(read).filter(|kind| kind.version <= 2).max_by_key(|kind| kind.version))
+    /// `None` if it lists what it supports, and the scheme and network of `terms` are not among that.
+    pub(super) async fn kind(&self, terms: &Terms) -> Result<Option<Kind>, Outage> {
+        let ask = async || match self.call("supported", None, PATIENCE).await.map_err(outage)? {
+            (_, answer) if answer["kinds"].is_array() => Ok(answer["kinds"].as_array().cloned()),
+            (StatusCode::NOT_FOUND, _) => {
+                tracing::warn!(network = %terms.network, "the facilitator has no /supported below its URL; is that right?");
+                Ok(None)
+            }
+            (status, _) => Err(Outage(format!("the facilitator answers {status}"))),
         };
-        Ok(self.kind.get_or_try_init(ask).await?.as_ref())
+        let Some(kinds) = self.kinds.get_or_try_init(ask).await? else {
+            return Ok((terms.scheme == scheme::EXACT).then(|| Kind { version: 2, extra: Map::new() }));
+        };
+        let (id, name) = (terms.network.id(), terms.network.name());
+        let is_ours =
+            |it: &str| it == id || it == name || it.strip_suffix('*').is_some_and(|family| id.starts_with(family));
+        let ours = kinds
+            .iter()
+            .filter(|kind| kind["scheme"] == *terms.scheme && kind["network"].as_str().is_some_and(is_ours));
+        let read = |kind: &Value| Kind {
+            version: kind["x402Version"].as_u64().unwrap_or(2),
+            extra: kind["extra"].as_object().cloned().unwrap_or_default(),
+        };
+        Ok(ours.map(read).filter(|kind| kind.version <= 2).max_by_key(|kind| kind.version))
     }
 
     /// The payer, as far as the facilitator names one.
@@ -170,7 +173,7 @@ impl Service {
             // A payload that we cannot read could come again in other words, so it is its transaction that counts once.
             Some(true) if entry.authorization.is_some() || !transaction.is_empty() => {
                 let transfer = entry.authorization.is_none().then(|| transaction.clone());
-                Attempt::Paid(Outcome::Paid { transaction, payer: name_in(&answer["payer"]), transfer })
+                Attempt::Paid(Outcome::Paid { transaction, payer: name_in(&answer["payer"]), transfer, amount: None })
             }
             Some(false) if fault.reason == "settlement_pending" => Attempt::Unknown(said, transaction),
             Some(false) if fault.is_ours && transaction.is_empty() => Attempt::Doubtful(fault),
@@ -196,7 +199,10 @@ impl Service {
                     terms.to_v1(&resource),
                 )
             }
-            _ => (json!({"x402Version": 2, "resource": resource, "accepted": terms, "payload": payload}), json!(terms)),
+            _ => (
+                json!({"x402Version": 2, "resource": resource, "accepted": terms, "payload": payload}),
+                json!(Terms { amount: entry.amount(), ..terms.clone() }),
+            ),
         };
         Ok(json!({"x402Version": kind.version, "paymentPayload": payment, "paymentRequirements": terms}))
     }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fondaco_evm::Outage;
-use fondaco_pay::{Asset, Code, Entry, Fault, Offer, Payment, Terms, fingerprint, unix_time};
+use fondaco_pay::{Asset, Code, Entry, Fault, Offer, Payment, Stage, Terms, fingerprint, scheme, unix_time};
 use fondaco_protocol::{Error, ErrorKind};
 use fondaco_store::{Lookup, Scope, TaskId};
 use futures_util::future::join_all;
@@ -23,7 +23,7 @@ use super::{
 use crate::engine::store_failed;
 
 /// How long a start or an offer waits for chains and facilitators. Those that are down are checked before their first payment.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long a buyer waits for them in all, since callers can queue behind one call that hangs.
 const BUYERS_PATIENCE: Duration = Duration::from_secs(20);
@@ -61,7 +61,13 @@ impl Tills {
             let network = &till.rail.network;
             match within(BRIEF_PATIENCE, till.mismatch()).await {
                 Ok(Some(mismatch)) => return Err(mismatch.into()),
-                Ok(None) => {}
+                Ok(None) => {
+                    if let Some(chain) = &till.chain
+                        && within(BRIEF_PATIENCE, chain.lacks_gas()).await.unwrap_or(false)
+                    {
+                        tracing::warn!(%network, "the relayer_key has no gas, so payments fail until it has");
+                    }
+                }
                 Err(error) => {
                     tracing::warn!(%network, %error, "payments cannot be checked, and are put off until they can")
                 }
@@ -69,11 +75,17 @@ impl Tills {
             match is_durable || timeout(BRIEF_PATIENCE, till.is_local()).await.unwrap_or(false) {
                 true => Ok(()),
                 false => Err(format!(
-                    "{network}: a store in memory forgets payments and debts, so it is only for a local chain"
+                    "{network}: a store in memory forgets payments and debts, so it is only for a local chain, \
+                     which an `rpc` must show it to be"
                 )),
             }
         };
         join_all(self.0.iter().map(check)).await.into_iter().collect()
+    }
+
+    /// Whose these terms are to take, and their asset.
+    pub(super) fn of(&self, terms: &Terms) -> Option<(&Till, &Asset)> {
+        self.0.iter().find_map(|till| Some((till, till.asset_of(terms)?)))
     }
 
     pub(super) fn on_network_of(&self, terms: &Terms) -> Option<&Till> {
@@ -86,22 +98,29 @@ impl Gate {
         Arc::new(Self { ledger, tills, waiters: Waiters::default() })
     }
 
-    /// A fresh offer. One for a network that is not EVM needs a word from its facilitator, and is left out without.
-    pub(crate) async fn offer(&self, tariff: &Tariff) -> Result<Offer, Error> {
+    /// A fresh offer, as yet with no way to pay by a proof. Terms that lack a word from their facilitator are left out.
+    pub(crate) async fn offer(&self, tariff: &Tariff, buyer: &Scope) -> Result<Offer, Error> {
         let (mut offer, mut outage) = (tariff.offer.clone(), None);
         for mut terms in std::mem::take(&mut offer.accepts) {
-            let facilitator = self.tills.on_network_of(&terms).and_then(|till| till.facilitator.as_ref());
-            if let Some(facilitator) = facilitator.filter(|_| terms.network.chain_id().is_none()) {
-                let Ok(kind) =
-                    within(BRIEF_PATIENCE, facilitator.kind(&terms)).await.map_err(|error| outage = Some(error))
-                else {
-                    continue;
-                };
-                terms.extra = kind.iter().flat_map(|kind| kind.extra.clone()).chain(terms.extra).collect();
+            match (terms.scheme.as_str(), self.tills.on_network_of(&terms).and_then(|till| till.facilitator.as_ref())) {
+                (scheme::PROOF, _) => continue,
+                (scheme::PREPAID, _) if buyer.is_anonymous() => continue,
+                (scheme::PREPAID, _) | (_, None) => {}
+                (scheme::EXACT, _) if terms.network.chain_id().is_some() => {}
+                (name, Some(facilitator)) => {
+                    let unlisted = || Outage(format!("the facilitator does not list {name} on {}", terms.network));
+                    match within(BRIEF_PATIENCE, async { facilitator.kind(&terms).await?.ok_or_else(unlisted) }).await {
+                        Ok(kind) => terms.extra = kind.extra.into_iter().chain(terms.extra).collect(),
+                        Err(cause) => {
+                            outage = Some(unavailable(&cause));
+                            continue;
+                        }
+                    }
+                }
             }
             offer.accepts.push(terms);
         }
-        outage.filter(|_| offer.accepts.is_empty()).map_or(Ok(offer), |outage| Err(unavailable(&outage)))
+        outage.filter(|_| offer.is_empty()).map_or(Ok(offer), Err)
     }
 
     /// Judges a payment against `offer`, which is our own record. It claims nothing.
@@ -134,13 +153,17 @@ impl Gate {
             };
         (entry.alias, entry.resource) = (alias, offer.resource.url.clone());
         (entry.tenant, entry.owner) = (buyer.tenant.clone(), buyer.owner.clone());
-        Ok(Verdict::Good(Box::new(entry)))
+        if entry.terms.is_metered() {
+            entry.stage = Stage::Held;
+        }
+        let shortfall = self.ledger.shortfall(&entry).await.map_err(store_failed)?;
+        Ok(shortfall.map_or(Verdict::Good(Box::new(entry)), Verdict::Refused))
     }
 
     fn read(&self, offer: &Offer, payment: &Payment) -> Result<(&Till, Tendered), Fault> {
         let mut readings = Vec::new();
         for terms in payment.terms_in(offer)? {
-            if let Some((till, asset)) = self.tills.0.iter().find_map(|till| Some((till, till.asset_of(terms)?))) {
+            if let Some((till, asset)) = self.tills.of(terms) {
                 readings.push((till, Tendered::read(terms, asset, payment)?));
             }
         }
@@ -157,12 +180,12 @@ pub(crate) fn time_to_hold(entry: &Entry) -> Option<Duration> {
     left.checked_sub((left / 2).clamp(15, 60)).map(Duration::from_secs)
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Outage>>) -> Result<T, Outage> {
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Outage>>) -> Result<T, Outage> {
     timeout(limit, work).await.unwrap_or_else(|_| Err(Outage(format!("there is no answer within {limit:?}"))))
 }
 
 /// Logs the cause, which is not for buyers.
-fn unavailable(outage: &Outage) -> Error {
+pub(super) fn unavailable(outage: &Outage) -> Error {
     static LOGGED_IN_SECOND: AtomicU64 = AtomicU64::new(0);
     if LOGGED_IN_SECOND.swap(unix_time(), Ordering::Relaxed) != unix_time() {
         tracing::error!(error = %outage, "payments cannot be verified");

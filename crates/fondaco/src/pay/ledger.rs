@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use fondaco_pay::{Book, Entry};
+use fondaco_pay::{BalanceKey, Book, Entry, Fault, Holding};
 use fondaco_protocol::Micros;
-use fondaco_store::{Access, Location, Lookup, Posting, Result, Store, StoreError, TaskId};
+use fondaco_store::{Access, Location, Lookup, Move, Posting, Result, Store, StoreError, TaskId};
 
 use crate::{Limits, StartError, batcher::Batcher};
 
@@ -20,8 +20,9 @@ pub struct Ledger {
 pub(crate) fn posting_of(entry: &Entry, task: Option<TaskId>) -> Posting {
     Posting {
         payment: entry.id.clone(),
+        after: entry.step,
         step: entry.step + 1,
-        is_due: entry.stage.is_due(),
+        due: entry.due(),
         created: Micros(entry.created),
         number: entry.number.map(|number| number as i64),
         alias: entry.alias.clone(),
@@ -32,13 +33,19 @@ pub(crate) fn posting_of(entry: &Entry, task: Option<TaskId>) -> Posting {
             .map(|it| format!("{} {it}", entry.terms.network.id())),
         task,
         body: serde_json::to_string(entry).expect("an entry is JSON"),
+        moves: entry.moves().into_iter().map(move_of).collect(),
     }
+}
+
+pub(crate) fn move_of(Holding { account, amount, floor }: Holding) -> Move {
+    Move { account, amount, floor }
 }
 
 fn entry_of(posting: &Posting) -> Result<Entry> {
     let damaged = |error| StoreError::Damaged(format!("payment {}: {error}", posting.payment));
     let mut entry: Entry = serde_json::from_str(&posting.body).map_err(damaged)?;
-    entry.step = posting.step;
+    (entry.id, entry.created) = (posting.payment.clone(), posting.created.0);
+    entry.stored_at(posting.step);
     Ok(entry)
 }
 
@@ -86,6 +93,26 @@ impl Ledger {
         self.store.postings(Lookup::CreatedAfter(Micros(created), id)).await?.iter().map(entry_of).collect()
     }
 
+    /// Prepaid balances that are not empty, in atomic units: all, or those of this tenant and owner. What tasks have reserved is taken off.
+    pub async fn balances(&self, whose: Option<(&str, &str)>) -> Result<Vec<(BalanceKey, u128)>> {
+        let read = |(account, amount): (String, i128)| {
+            Some((BalanceKey::read(&account)?, amount.try_into().ok().filter(|it| *it > 0)?))
+        };
+        Ok(self.store.balances(BalanceKey::start(whose)).await?.into_iter().filter_map(read).collect())
+    }
+
+    /// Why storing `entry` now would take a balance or a count past its bound, if it would.
+    pub(crate) async fn shortfall(&self, entry: &Entry) -> Result<Option<Fault>> {
+        for Holding { account, amount, floor } in entry.moves() {
+            let held = self.store.balances(account.to_string()).await?.into_iter().find(|it| *it.0 == *account);
+            if amount < 0 && held.map_or(0, |it| it.1).saturating_add(amount) < floor {
+                let bound = entry.bounds.iter().find(|bound| bound.holding().account == account);
+                return Ok(Some(bound.map_or_else(Fault::overdrawn, |bound| bound.fault.clone())));
+            }
+        }
+        Ok(None)
+    }
+
     /// Lets go of the store.
     pub async fn close(self) {
         self.store.close().await;
@@ -97,15 +124,26 @@ impl Ledger {
     }
 
     /// Stores the next step of an entry, and says whether nobody else had taken it.
-    pub(super) async fn post(&self, entry: &mut Entry) -> Result<bool> {
+    pub(crate) async fn post(&self, entry: &mut Entry) -> Result<bool> {
+        let is_applied = self.submit(posting_of(entry, None)).await?;
+        if is_applied {
+            entry.stored_at(entry.step + 1);
+        }
+        Ok(is_applied)
+    }
+
+    /// Stores an entry's usage without taking a step, so that it holds up no cancel.
+    pub(crate) async fn save_usage(&self, entry: &Entry) -> Result<bool> {
+        self.submit(Posting { step: entry.step, ..posting_of(entry, None) }).await
+    }
+
+    async fn submit(&self, posting: Posting) -> Result<bool> {
         let store = self.store.clone();
         let write = move |postings| {
             let store = store.clone();
             async move { store.post(postings).await }
         };
-        let is_applied = self.postings.submit(posting_of(entry, None), write).await?;
-        entry.step += u32::from(is_applied);
-        Ok(is_applied)
+        self.postings.submit(posting, write).await
     }
 }
 

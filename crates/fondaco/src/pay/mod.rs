@@ -8,6 +8,8 @@ mod cashier;
 mod facilitator;
 mod gate;
 mod ledger;
+mod prepaid;
+mod proofs;
 mod settings;
 mod tariff;
 mod till;
@@ -23,7 +25,7 @@ pub use self::{
 };
 pub(crate) use self::{
     gate::{Gate, Tills, Verdict, time_to_hold},
-    ledger::posting_of,
+    ledger::{move_of, posting_of},
     tariff::{Pricing, Tariff, extensions},
 };
-pub use crate::http::{Paid, Paywall};
+pub use crate::http::{Paid, Paywall, Usage};

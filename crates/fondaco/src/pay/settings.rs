@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use fondaco_evm::{Address, Key, parse_address};
-use fondaco_pay::{Asset, Money, Network, Terms};
+use fondaco_identity::PublicKey;
+use fondaco_pay::{Asset, Money, NATIVE, Network, Terms, is_same, scheme};
 use serde_json::{Map, Value};
 use url::Url;
 
@@ -19,9 +20,11 @@ pub struct Payments {
     pub required: bool,
     /// How long offers ask that an authorization stay valid. 5 minutes.
     pub timeout: Duration,
+    /// The users whose AP2 mandates are believed.
+    pub mandate_keys: Vec<PublicKey>,
 }
 
-/// How payments on one network are taken. It needs a `facilitator`, or an `rpc` and a `relayer_key`.
+/// How payments on one network are taken. Signed ones need a `facilitator`, or an `rpc` and a `relayer_key`.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rail {
@@ -43,6 +46,12 @@ pub struct Rail {
     pub contract_wallets: bool,
     /// The factories that our relayer may call, at our cost, to deploy a buyer's wallet.
     pub wallet_factories: Vec<Address>,
+    /// Whether known callers may pay out of a balance.
+    pub prepaid: bool,
+    /// Whether a buyer may transfer first and show the hash. It needs an `rpc`.
+    pub proofs: bool,
+    /// The most atomic units that are added to a price, to give each such offer an amount of its own. 9,999.
+    pub proof_markup: u32,
     /// More for each offer's `extra`.
     pub extra: Map<String, Value>,
 }
@@ -55,7 +64,7 @@ impl From<Rail> for Payments {
 
 impl Default for Payments {
     fn default() -> Self {
-        Self { rails: Vec::new(), required: false, timeout: Duration::from_mins(5) }
+        Self { rails: Vec::new(), required: false, timeout: Duration::from_mins(5), mandate_keys: Vec::new() }
     }
 }
 
@@ -87,8 +96,43 @@ impl Rail {
             confirmations: 1,
             contract_wallets: true,
             wallet_factories,
+            prepaid: false,
+            proofs: false,
+            proof_markup: 9999,
             extra,
         }
+    }
+
+    /// Only balances that the operator grants, counted in the assets of `network`. It needs no chain.
+    pub fn prepaid(network: Network) -> Self {
+        Self { prepaid: true, ..Self::new(network, "") }
+    }
+
+    /// Whether somebody settles signed payments.
+    fn settles(&self) -> bool {
+        self.facilitator.is_some() || self.relayer_key.is_some()
+    }
+
+    /// Whether it can settle these terms with nothing added to them.
+    pub(crate) fn takes(&self, terms: &Terms) -> bool {
+        self.settles() && terms.is_eip3009() && terms.asset != NATIVE
+    }
+
+    /// Whether money can come to it from outside.
+    pub fn is_on_chain(&self) -> bool {
+        self.settles() || self.proofs
+    }
+
+    /// The ways in which a price in `asset` can be paid here, the best first.
+    pub(super) fn schemes(&self, asset: &Asset, is_metered: bool) -> impl Iterator<Item = &'static str> {
+        let signs = self.settles() && asset.address != NATIVE;
+        let ways = [
+            (scheme::EXACT, signs && !is_metered),
+            (scheme::UPTO, signs && is_metered && self.network.chain_id().is_some()),
+            (scheme::PROOF, self.proofs && !is_metered),
+            (scheme::PREPAID, self.prepaid),
+        ];
+        ways.into_iter().filter_map(|(name, is_open)| is_open.then_some(name))
     }
 
     /// Settles through `facilitator`.
@@ -111,19 +155,34 @@ impl Rail {
             false => (text.is_empty() || text.starts_with("0x") && self.network.id().starts_with("solana:"))
                 .then_some("expected an address on this network"),
         };
-        let is_readable = self.terms(&Asset::default(), 0, Duration::ZERO).is_eip3009();
+        let is_readable = self.terms(scheme::EXACT, &Asset::default(), 0, Duration::ZERO).is_eip3009();
         let of_asset = |asset: &Asset| {
             let is_named = !asset.name.is_empty() && !asset.version.is_empty();
+            let is_coin = asset.address == NATIVE;
             let fault = address(&asset.address)
+                .filter(|_| !is_coin)
+                .or((is_coin && !self.proofs).then_some("a chain's own coin can be paid only with `proofs`"))
                 .or((asset.decimals > Money::DECIMALS).then_some("it may have at most 18 decimals"))
-                .or((is_readable && !is_named).then_some("it needs the name and the version of its EIP-712 domain"));
+                .or((is_readable && self.settles() && !is_coin && !is_named)
+                    .then_some("it needs the name and the version of its EIP-712 domain"));
             fault.map(|fault| ("assets", format!("{}: {fault}", asset.symbol)))
         };
         let (facilitator, rpc, relayer) = (self.facilitator.is_some(), self.rpc.is_some(), self.relayer_key.is_some());
         let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         let broken = [
             ("assets", self.assets.is_empty(), "no USDC is built in for this network, so name an asset"),
-            ("facilitator", !facilitator && !relayer, "name one, or set `rpc` and `relayer_key` to settle without one"),
+            (
+                "facilitator",
+                !self.is_on_chain() && (!self.prepaid || rpc),
+                "name one, or set `rpc` and `relayer_key` to settle without one",
+            ),
+            ("proofs", self.proofs && !rpc, "it needs an `rpc` beside it"),
+            ("proof_markup", self.proof_markup == 0, "must be above zero"),
+            (
+                "pay_to",
+                self.assets.iter().any(|asset| is_same(&asset.address, &self.pay_to)),
+                "this is the token's own address, and nothing that is sent there comes back",
+            ),
             ("relayer_key", facilitator && relayer, "there is a `facilitator` too; keep one"),
             ("relayer_key", relayer && !rpc, "it needs an `rpc` beside it"),
             (
@@ -137,19 +196,30 @@ impl Rail {
             ("wallet_factories", !self.wallet_factories.is_empty() && !relayer, "it goes with `relayer_key`"),
         ];
         let broken = broken.into_iter().find(|rule| rule.1).map(|(key, _, fault)| (key, fault.into()));
-        address(&self.pay_to).map(|fault| ("pay_to", fault.into())).or(broken).or(self.assets.iter().find_map(of_asset))
+        let pay_to = address(&self.pay_to).filter(|_| self.is_on_chain() || !self.pay_to.is_empty());
+        pay_to.map(|fault| ("pay_to", fault.into())).or(broken).or(self.assets.iter().find_map(of_asset))
     }
 
-    pub(super) fn terms(&self, asset: &Asset, amount: u128, timeout: Duration) -> Terms {
-        let domain = [("name", &asset.name), ("version", &asset.version)].into_iter().filter(|it| !it.1.is_empty());
+    /// How to pay `amount` atomic units of `asset` here by `scheme`.
+    pub fn terms(&self, scheme: &str, asset: &Asset, amount: u128, timeout: Duration) -> Terms {
+        let mut extra = Map::new();
+        // A proof has no use for the domain, but its refund has.
+        if scheme != scheme::PREPAID {
+            let domain = [("name", &asset.name), ("version", &asset.version)].into_iter().filter(|it| !it.1.is_empty());
+            extra.extend(domain.map(|(key, value)| (key.into(), value.clone().into())).chain(self.extra.clone()));
+        }
+        if let Some(relayer) = self.relayer_key.as_ref().filter(|_| scheme == scheme::UPTO) {
+            extra.insert("facilitatorAddress".into(), relayer.address().to_string().into());
+        }
         Terms {
-            scheme: "exact".into(),
+            scheme: scheme.into(),
             network: self.network.clone(),
             amount,
             asset: asset.address.clone(),
-            pay_to: self.pay_to.clone(),
+            // Buyers' libraries refuse a whole offer for an empty one.
+            pay_to: if scheme == scheme::PREPAID { "seller".into() } else { self.pay_to.clone() },
             max_timeout_seconds: timeout.as_secs(),
-            extra: domain.map(|(key, value)| (key.into(), value.clone().into())).chain(self.extra.clone()).collect(),
+            extra,
         }
     }
 }

@@ -1,90 +1,160 @@
 //! From a price to the ways of paying it.
 
-use fondaco_pay::{Offer, Price, Resource, keys};
+use std::collections::BTreeMap;
+
+use fondaco_pay::{Asset, Offer, Price, Resource, Terms, ap2, keys, scheme};
 use fondaco_protocol::AgentExtension;
 use serde_json::{Map, Value, json};
 
-use super::Payments;
+use super::{Payments, Rail};
 use crate::Skill;
 
 /// What an author has said of a price.
 #[derive(Clone)]
 pub(crate) struct Pricing {
     pub(crate) prices: Vec<String>,
+    /// Units, and what one of each costs. With any, the price is a ceiling.
+    pub(crate) rates: Vec<(String, String)>,
     pub(crate) settles_after: bool,
     pub(crate) max_turns: u32,
+    pub(crate) tops_up: bool,
+    pub(crate) needs_mandate: bool,
 }
 
 /// The same, once it has been checked.
 #[derive(Clone)]
 pub(crate) struct Tariff {
-    pub(crate) prices: Vec<Price>,
-    /// But for what facilitators add.
+    pub(crate) pricing: Pricing,
+    prices: Vec<Price>,
+    /// But for what facilitators add, and for what makes each offer of a proof its own.
     pub(crate) offer: Offer,
-    pub(crate) settles_after: bool,
-    pub(crate) max_turns: u32,
     pub(crate) needs_extension: bool,
 }
 
 impl Default for Pricing {
     fn default() -> Self {
-        Self { prices: Vec::new(), settles_after: false, max_turns: 10 }
+        let (prices, rates, settles_after, tops_up, needs_mandate) = Default::default();
+        Self { prices, rates, settles_after, max_turns: 10, tops_up, needs_mandate }
     }
+}
+
+fn applies(price: &Price, asset: &Asset) -> bool {
+    price.symbol.as_ref().map_or(asset.dollar, |symbol| symbol.eq_ignore_ascii_case(&asset.symbol))
 }
 
 impl Pricing {
     /// `None` if there is no price.
     pub(crate) fn tariff(&self, payments: &Payments, resource: Resource) -> Result<Option<Tariff>, String> {
-        let Self { settles_after, max_turns, .. } = *self;
-        if max_turns == 0 || (settles_after && self.prices.is_empty()) {
-            return Err("max_turns must be above zero, and settling after the work needs a price".into());
-        }
+        let is_metered = !self.rates.is_empty();
         let prices = self.prices.iter().map(|price| price.parse()).collect::<Result<Vec<Price>, _>>()?;
-        let offer = Offer::new(resource, payments.terms_of(&prices)?);
-        let needs_extension = payments.required;
-        Ok((!prices.is_empty()).then_some(Tariff { prices, offer, settles_after, max_turns, needs_extension }))
+        let broken = [
+            (self.max_turns == 0, "max_turns must be above zero"),
+            (
+                prices.is_empty() && (self.settles_after || is_metered || self.tops_up || self.needs_mandate),
+                "settling after the work, rates, a top-up and a mandate each need a price",
+            ),
+            (is_metered && self.settles_after, "work that has rates is always settled after it, so leave that out"),
+            (self.tops_up && (is_metered || self.settles_after), "a top-up has a fixed price, which is settled first"),
+            (
+                self.needs_mandate && payments.mandate_keys.is_empty(),
+                "a mandate needs `mandate_keys` to be checked with",
+            ),
+            (self.needs_mandate && prices.iter().any(|it| it.symbol.is_some()), "a mandate needs a price in dollars"),
+        ];
+        if let Some((_, fault)) = broken.into_iter().find(|rule| rule.0) {
+            return Err(fault.into());
+        }
+        let mut accepts = Vec::new();
+        for (rail, asset, amount) in payments.amounts_of(&prices)? {
+            // The money of a proof has moved before its mandate could be refused.
+            let schemes = rail.schemes(asset, is_metered).filter(|it| !self.needs_mandate || *it != scheme::PROOF);
+            for scheme in schemes.filter(|it| !self.tops_up || (rail.prepaid && *it != scheme::PREPAID)) {
+                let mut terms = rail.terms(scheme, asset, amount, payments.timeout);
+                if is_metered {
+                    terms.extra.insert("rates".into(), json!(self.rates_in(asset)?));
+                }
+                accepts.push(terms);
+            }
+        }
+        match (prices.is_empty(), accepts.is_empty()) {
+            (true, _) => Ok(None),
+            (_, true) if self.tops_up => Err("a top-up needs `prepaid`, and a way to pay on the chain".into()),
+            (_, true) => {
+                Err("rates and mandates need `prepaid`, or signed payments in a token of an EVM network".into())
+            }
+            _ => {
+                let (offer, needs_extension) = (Offer::new(resource, accepts), payments.required);
+                Ok(Some(Tariff { pricing: self.clone(), prices, offer, needs_extension }))
+            }
+        }
+    }
+
+    /// What one of each unit costs, in whole tokens.
+    fn rates_in(&self, asset: &Asset) -> Result<BTreeMap<&str, String>, String> {
+        let mut rates = BTreeMap::new();
+        for (unit, rate) in &self.rates {
+            let rate: Price = rate.parse()?;
+            if applies(&rate, asset) && rates.insert(unit.as_str(), rate.amount.to_string()).is_some() {
+                return Err(format!("{unit} has two rates in {}", asset.symbol));
+            }
+        }
+        match self.rates.iter().find(|(unit, _)| !rates.contains_key(unit.as_str())) {
+            Some((unit, _)) => Err(format!("{unit} has no rate in {}", asset.symbol)),
+            None => Ok(rates),
+        }
     }
 }
 
 impl Payments {
-    /// The ways to pay one of these prices, or why one of them cannot be paid.
-    pub fn terms_of(&self, prices: &[Price]) -> Result<Vec<fondaco_pay::Terms>, String> {
-        let assets = || self.rails.iter().flat_map(|rail| rail.assets.iter().map(move |asset| (rail, asset)));
-        let applies = |price: &Price, asset: &fondaco_pay::Asset| match &price.symbol {
-            Some(symbol) => symbol.eq_ignore_ascii_case(&asset.symbol),
-            None => asset.dollar,
-        };
-        if let Some(price) = prices.iter().find(|price| !assets().any(|(_, asset)| applies(price, asset))) {
-            return Err(match Vec::from_iter(assets().map(|(_, asset)| asset.symbol.as_str())).join(", ") {
+    /// Each asset that one of these prices is in, with the amount in its atomic units, or why one cannot be paid.
+    pub fn amounts_of(&self, prices: &[Price]) -> Result<Vec<(&Rail, &Asset, u128)>, String> {
+        if let Some(price) = prices.iter().find(|price| !self.assets().any(|(_, asset)| applies(price, asset))) {
+            return Err(match Vec::from_iter(self.assets().map(|(_, asset)| asset.symbol.as_str())).join(", ") {
                 symbols if symbols.is_empty() => {
                     "a price needs [payments], or Server::payments, to say where the money goes".into()
                 }
                 symbols => format!("{price} is in none of the assets, which are: {symbols}"),
             });
         }
-        let mut terms = Vec::new();
-        for (rail, asset) in assets() {
+        let mut amounts = Vec::new();
+        for (rail, asset) in self.assets() {
             let price = match Vec::from_iter(prices.iter().filter(|price| applies(price, asset)))[..] {
                 [] => continue,
                 [price] => price,
                 _ => return Err(format!("there are two prices in {}", asset.symbol)),
             };
             let too_fine = || format!("{price} is finer than the {} decimals of {}", asset.decimals, asset.symbol);
-            terms.push(rail.terms(asset, price.amount.to_atomic(asset.decimals).ok_or_else(too_fine)?, self.timeout));
+            amounts.push((rail, asset, price.amount.to_atomic(asset.decimals).ok_or_else(too_fine)?));
         }
-        Ok(terms)
+        Ok(amounts)
+    }
+
+    /// Every asset, with its rail.
+    pub fn assets(&self) -> impl Iterator<Item = (&Rail, &Asset)> {
+        self.rails.iter().flat_map(|rail| rail.assets.iter().map(move |asset| (rail, asset)))
     }
 }
 
 impl Tariff {
     pub(crate) fn price(&self) -> String {
-        Vec::from_iter(self.prices.iter().map(Price::to_string)).join(" or ")
+        let prices = Vec::from_iter(self.prices.iter().map(Price::to_string)).join(" or ");
+        if self.pricing.rates.is_empty() { prices } else { format!("up to {prices}") }
+    }
+
+    pub(crate) fn terms_by(&self, scheme: &'static str) -> impl Iterator<Item = &Terms> {
+        self.offer.accepts.iter().filter(move |terms| terms.scheme == scheme)
     }
 
     /// As cards show it.
     pub(crate) fn describe(&self) -> Value {
-        let settles = if self.settles_after { "after" } else { "first" };
-        json!({"price": self.price(), "accepts": self.offer.accepts, "settles": settles, "maxTurns": self.max_turns})
+        let Pricing { rates, settles_after, max_turns, tops_up, needs_mandate, .. } = &self.pricing;
+        let settles = if *settles_after || !rates.is_empty() { "after" } else { "first" };
+        let mut described =
+            json!({"price": self.price(), "accepts": self.offer.accepts, "settles": settles, "maxTurns": max_turns});
+        for (key, _) in [("topsUp", tops_up), ("needsMandate", needs_mandate)].into_iter().filter(|it| *it.1) {
+            described[key] = true.into();
+        }
+        described
     }
 }
 
@@ -98,5 +168,11 @@ pub(crate) fn extensions(skills: &[&Skill]) -> Vec<AgentExtension> {
         required: priced().any(|(_, tariff)| tariff.needs_extension),
         params: Some(json!({"skills": prices}).into()),
     };
-    keys::EXTENSIONS.into_iter().filter(|_| !prices.is_empty()).map(declare).collect()
+    let mandates = priced().any(|(_, tariff)| tariff.pricing.needs_mandate).then(|| AgentExtension {
+        uri: ap2::EXTENSION.into(),
+        description: "Some skills need an AP2 payment mandate".into(),
+        params: Some(json!({"roles": ["merchant"]}).into()),
+        required: false,
+    });
+    keys::EXTENSIONS.into_iter().filter(|_| !prices.is_empty()).map(declare).chain(mandates).collect()
 }

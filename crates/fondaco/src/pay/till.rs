@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use fondaco_evm::{Chain, Outage, Sought, Transfer};
-use fondaco_pay::{Asset, Code, Entry, Fault, Payment, Stage, Terms, fingerprint, is_same};
+use fondaco_pay::{Asset, Bound, Code, Entry, Fault, Payment, Stage, Terms, fingerprint, is_same, scheme};
 use tokio::sync::OnceCell;
 
-use super::{Rail, facilitator::Service};
+use super::{Rail, facilitator::Service, proofs};
 
 pub(super) struct Till {
     pub(super) rail: Rail,
@@ -24,8 +24,11 @@ pub(super) struct Tendered {
 impl Tendered {
     pub(super) fn read(terms: &Terms, asset: &Asset, payment: &Payment) -> Result<Self, Fault> {
         let unreadable = || Fault::named("invalid_payload");
-        let transfer =
-            terms.is_eip3009().then(|| Transfer::read(&payment.payload).ok_or_else(unreadable)).transpose()?;
+        if terms.scheme == scheme::PROOF {
+            return Ok(Self { entry: proofs::read(terms, asset, payment).ok_or_else(unreadable)?, transfer: None });
+        }
+        let transfer = terms.is_readable().then(|| Transfer::read(terms, &payment.payload).ok_or_else(unreadable));
+        let transfer = transfer.transpose()?;
         let payer = transfer.as_ref().map(|it| it.payer().to_string()).unwrap_or_default();
         let mut entry =
             Entry::new(Stage::Pending, terms.clone(), asset, payer, transfer.as_ref().map(Transfer::authorization));
@@ -35,7 +38,7 @@ impl Tendered {
         // A facilitator must settle what we have read, and not something else that came along with it.
         let read = |key| (key, payment.payload[key].clone());
         entry.payload = Some(if transfer.is_some() {
-            ["signature", "authorization"].map(read).into_iter().collect()
+            ["signature", Transfer::signed_key(terms)].map(read).into_iter().collect()
         } else {
             payment.payload.clone()
         });
@@ -58,7 +61,11 @@ impl Till {
 
     /// The asset of `terms`, if they are this till's to take.
     pub(super) fn asset_of(&self, terms: &Terms) -> Option<&Asset> {
-        let is_ours = terms.network == self.rail.network && is_same(&terms.pay_to, &self.rail.pay_to);
+        let is_ours = terms.network == self.rail.network
+            && match terms.scheme.as_str() {
+                scheme::PREPAID => self.rail.prepaid,
+                _ => is_same(&terms.pay_to, &self.rail.pay_to),
+            };
         self.rail.assets.iter().find(|asset| is_ours && is_same(&asset.address, &terms.asset))
     }
 
@@ -66,13 +73,14 @@ impl Till {
     pub(super) async fn mismatch(&self) -> Result<Option<&str>, Outage> {
         let ask = async || {
             for asset in &self.rail.assets {
-                let terms = self.rail.terms(asset, 0, Duration::ZERO);
+                let best = self.rail.schemes(asset, false).next().unwrap_or_default();
+                let terms = self.rail.terms(best, asset, 0, Duration::ZERO);
                 if let Some(chain) = &self.chain
                     && let Some((key, fault)) = chain.mismatch(&terms, asset.decimals).await?
                 {
                     return Ok(Some(format!("{}: {key}: {fault}", self.rail.network)));
                 }
-                if let Some(facilitator) = &self.facilitator
+                if let Some(facilitator) = self.facilitator.as_ref().filter(|_| best == scheme::EXACT)
                     && facilitator.kind(&terms).await?.is_none()
                 {
                     return Ok(Some(format!(
@@ -89,7 +97,7 @@ impl Till {
     /// Whether no real money can come through it.
     pub(super) async fn is_local(&self) -> bool {
         match &self.chain {
-            _ if matches!(self.rail.network.chain_id(), Some(1337 | 31337)) => true,
+            _ if !self.rail.is_on_chain() || matches!(self.rail.network.chain_id(), Some(1337 | 31337)) => true,
             Some(chain) => chain.is_local().await,
             None => false,
         }
@@ -100,24 +108,38 @@ impl Till {
         &self,
         Tendered { mut entry, transfer }: Tendered,
     ) -> Result<Result<Entry, Fault>, Outage> {
-        let forged = || Ok(Err(Fault::named("invalid_exact_evm_signature")));
+        if entry.terms.scheme == scheme::PROOF {
+            return self.prove(entry).await;
+        }
+        let forgery =
+            if entry.terms.is_eip3009() { "invalid_exact_evm_signature" } else { "invalid_permit2_signature" };
         if let Some(Err(fault)) = transfer.as_ref().map(|it| it.check(&entry.terms)) {
             return Ok(Err(fault));
         }
         let is_plain = transfer.as_ref().is_none_or(|it| it.is_signed_by_key(&entry.terms));
         if !is_plain && !self.rail.contract_wallets {
             let detail = "the payer's key did not sign this, and contract wallets are not taken here";
-            return Ok(Err(Fault::new(Code::InvalidSignature, "invalid_exact_evm_signature", detail)));
+            return Ok(Err(Fault::new(Code::InvalidSignature, forgery, detail)));
         }
         // A wallet's signature can look like anything, so it is a forgery only if the payer is no wallet.
         if let (false, Some(transfer), Some(chain)) = (is_plain, &transfer, &self.chain)
             && !transfer.names_a_factory()
             && !chain.has_code(transfer.payer()).await?
         {
-            return forged();
+            return Ok(Err(Fault::named(forgery)));
         }
         if let Some(mismatch) = self.mismatch().await? {
             return Err(Outage(mismatch.into()));
+        }
+        if let Some((chain, sought)) = self.chain.as_ref().zip(Sought::of(&entry)).filter(|_| entry.terms.is_metered())
+        {
+            // Each permit alone may be covered, and not all of them together.
+            let terms = &entry.terms;
+            let counter = fingerprint(&[scheme::UPTO, terms.network.id(), &terms.asset.to_lowercase(), &entry.payer]);
+            let detail = "the payer's balance, or its allowance for Permit2, does not cover this and its open tasks";
+            let fault = Fault::new(Code::InsufficientFunds, "permit2_allowance_required", detail);
+            let most = chain.funds(&sought).await?;
+            entry.bounds.push(Bound { counter, add: terms.amount, most, fault, is_passing: true });
         }
         let block = match (&self.facilitator, self.chain.as_ref().zip(transfer)) {
             (Some(facilitator), on_chain) => {

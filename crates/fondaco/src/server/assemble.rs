@@ -43,6 +43,11 @@ impl Server {
         }
         let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
         let mut auth = self.take_auth(&outbound)?;
+        if self.payments.rails.iter().any(|rail| rail.prepaid) && !auth.knows_some_callers() {
+            let fault =
+                "payments: `prepaid` is for known callers, so it needs credentials or auth.callers = \"trusted\"";
+            return Err(Settings(fault.into()));
+        }
         // Strangers can make no skill run for free, so nobody need say that they may call.
         if !auth.is_chosen() && self.public_place(address)?.is_some() && !self.agents.iter().any(Agent::has_free_skill)
         {

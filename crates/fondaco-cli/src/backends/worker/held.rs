@@ -158,6 +158,10 @@ impl Worker {
             (Kind::Append, Some(chunk)) => turn.append(*chunk).await,
             (Kind::Put, Some(artifact)) => turn.put(*artifact).await,
             (Kind::Progress, _) => turn.progress(FromWorker { artifact: None, ..line }.into_message()).await,
+            (Kind::Usage, _) => {
+                turn.report_usage(&line.unit, line.count);
+                Ok(())
+            }
             (Kind::ContextHistory | Kind::Artifacts, _) => self.answer_later(turn, line.turn, line.kind, line.request),
             _ => Err("the worker wrote a line that lacks its artifact".into()),
         }

@@ -132,6 +132,10 @@ pub(super) struct FromWorker {
     pub(super) text: String,
     #[serde(default)]
     pub(super) request: u64,
+    #[serde(default)]
+    pub(super) unit: String,
+    #[serde(default)]
+    pub(super) count: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -143,6 +147,7 @@ pub(super) enum Kind {
     Append,
     Put,
     Progress,
+    Usage,
     ContextHistory,
     Artifacts,
     // Those from here on end the turn.

@@ -121,7 +121,7 @@ impl Run {
             lifecycle: start.lifecycle,
             head: start.head,
             output_bytes: start.output_bytes,
-            has_reported: start.after != After::Nothing,
+            has_reported: start.after != After::Nothing || start.sale.is_some(),
             after: start.after,
             claim,
             pending: Vec::new(),
@@ -271,6 +271,10 @@ impl Run {
         let mut state = self.state.lock();
         if state.end.is_some() {
             return None;
+        }
+        if let Some(mut sold) = state.sold.take() {
+            sold.tell(&mut state);
+            state.sold = Some(sold);
         }
         let write = Write {
             task: self.task.clone(),

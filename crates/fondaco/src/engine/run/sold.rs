@@ -1,14 +1,17 @@
 //! A run of a task that has claimed a payment. All of its events pass through here, so however it ends, the ledger
-//! changes in the same write, and nothing of the agent's is logged before the money has moved.
+//! changes in the same write, and nothing of the agent's is logged before the money has moved, unless it is metered.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fondaco_pay::{Entry, Receipt, Stage};
 use fondaco_protocol::{Event, Lifecycle, TaskState};
 use fondaco_store::{Posting, Segment, TaskId};
 
 use super::{Committer, End, Refusal, Run, State, is_bare_start};
-use crate::{engine::Sale, pay::posting_of};
+use crate::{
+    engine::{Sale, sale::Ending},
+    pay::posting_of,
+};
 
 /// With this much output held back, the payment is settled without waiting for the rest.
 const WITHHELD_BYTES: usize = 1 << 20;
@@ -16,6 +19,8 @@ const WITHHELD_BYTES: usize = 1 << 20;
 pub(super) struct Sold {
     sale: Box<Sale>,
     withheld: Option<Withheld>,
+    /// Whether the log has yet to tell of the payment. Work that ends before the first commit tells of it only once.
+    is_untold: bool,
 }
 
 struct Withheld {
@@ -31,7 +36,7 @@ fn fails(event: &Event) -> bool {
 
 impl Sold {
     pub(super) fn new(sale: Box<Sale>) -> Box<Self> {
-        Box::new(Self { sale, withheld: None })
+        Box::new(Self { is_untold: sale.needs_no_wait(), sale, withheld: None })
     }
 
     /// The rules as the agent must see them, if those are not the log's.
@@ -43,9 +48,15 @@ impl Sold {
         self.withheld.as_ref().is_some_and(|withheld| withheld.weight > WITHHELD_BYTES)
     }
 
+    pub(super) fn tell(&mut self, state: &mut State) {
+        if std::mem::take(&mut self.is_untold) {
+            let _ = state.log(self.sale.standing(), u64::MAX);
+        }
+    }
+
     pub(super) fn take_posting(&mut self, task: TaskId) -> Option<Box<Posting>> {
         let posting = std::mem::take(&mut self.sale.is_changed).then(|| posting_of(&self.sale.entry, Some(task)))?;
-        self.sale.entry.step = posting.step;
+        self.sale.entry.stored_at(posting.step);
         Some(Box::new(posting))
     }
 
@@ -53,20 +64,42 @@ impl Sold {
         let is_servers = matches!(event, Event::Received(_) | Event::Restarted { .. } | Event::Payment { .. });
         let ends_turn = event.transition().is_some_and(|(state, _)| !state.is_active());
         match &event {
+            Event::Received(_) | Event::Output { .. } => {}
+            _ if is_bare_start(&event) => {}
+            Event::Status { state: TaskState::Completed, message: None, .. } => self.is_untold = false,
+            _ => self.tell(state),
+        }
+        let flows = self.sale.is_paid() || self.sale.entry.is_metering();
+        match &event {
             // It would only hide how the payment stands.
             _ if is_bare_start(&event) && state.lifecycle.state() == TaskState::Working => return Ok(()),
             Event::Status { state: TaskState::Working, message: None, .. } => return state.log(event, output_limit),
-            _ if is_servers || (self.sale.is_paid() && !ends_turn) => return state.log(event, output_limit),
+            _ if is_servers || (flows && !ends_turn) => return state.log(event, output_limit),
             _ => {}
         }
-        let weight = Segment::default().push(&event) + self.withheld.as_ref().map_or(0, |withheld| withheld.weight);
         let has_content = !matches!(event, Event::Status { message: None, saved: None, .. });
+        let weight = if has_content { Segment::default().push(&event) } else { 0 }
+            + self.withheld.as_ref().map_or(0, |withheld| withheld.weight);
         if has_content && weight as u64 > output_limit.saturating_sub(state.output_bytes) {
             return Err(Refusal::TooLarge);
         }
+        if let Event::Status { state: end, message, .. } = &event
+            && end.is_final()
+            && self.sale.entry.is_metering()
+        {
+            self.sale.stop_metering(*end);
+            // The task waits for its receipt, and a crash meanwhile must not make it run again.
+            if *end == TaskState::Completed && !self.sale.is_paid() {
+                self.sale.account.ending = Some(Ending { words: message.clone() });
+                state.log(self.sale.standing(), u64::MAX)?;
+            }
+        }
+        let is_metered = self.sale.entry.terms.is_metered();
         match event {
             Event::Status { state: end, message, saved, .. }
-                if self.sale.is_paid() || (self.sale.is_held() && fails(&event)) =>
+                if self.sale.is_paid()
+                    || (self.sale.is_held() && fails(&event))
+                    || (is_metered && end != TaskState::Completed) =>
             {
                 self.withheld = None;
                 let events = self.sale.conclude(end, message.map(|message| *message), saved, &state.lifecycle);
@@ -92,6 +125,22 @@ impl Run {
 
     pub(crate) fn receipt(&self) -> Option<Receipt> {
         self.sale(|sale| sale.account.receipt().cloned()).flatten()
+    }
+
+    /// Counts usage, if the payment goes by that.
+    pub(crate) fn count(self: &Arc<Self>, committer: &Committer, unit: &str, count: u64) {
+        self.change_sale(committer, |Sold { sale, .. }, _| {
+            sale.entry.is_metering().then(|| sale.entry.count(unit, count))
+        });
+    }
+
+    /// Waits until the usage is no longer `saved`, and gives the entry. `None` once there is no more to count.
+    pub(in crate::engine) async fn usage_beyond(&self, saved: &BTreeMap<String, u64>) -> Option<Entry> {
+        self.until(|state| match state.sold.as_ref().map(|sold| &sold.sale.entry).filter(|entry| entry.is_metering()) {
+            Some(entry) => (entry.usage != *saved).then(|| Some(entry.clone())),
+            None => Some(None),
+        })
+        .await
     }
 
     /// How many events the log has once all is committed, and those that are held back after them.
@@ -147,8 +196,14 @@ impl Run {
     }
 
     /// Goes on as the outcome of the settlement allows.
-    pub(in crate::engine) fn take_outcome(self: &Arc<Self>, committer: &Committer, entry: Entry) {
+    pub(in crate::engine) fn take_outcome(
+        self: &Arc<Self>,
+        committer: &Committer,
+        entry: Entry,
+        attestation: Option<String>,
+    ) {
         let is_paid = self.change_sale(committer, |sold, state| {
+            sold.sale.account.attestation = attestation;
             let _ = state.log(sold.sale.settled(entry), u64::MAX);
             let mut events = sold.withheld.take().filter(|_| sold.sale.is_paid()).map_or(Vec::new(), |it| it.events);
             // Work that has failed delivers nothing, and so is owed back in full.
