@@ -13,7 +13,8 @@ address_in() {
 
 folder=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null; wait; rm -r "$folder"' EXIT
-cd "$folder" && cp "$example/fondaco.toml" . && touch server.log
+cd "$folder" && touch server.log
+[ ! -f "$example/fondaco.toml" ] || cp "$example/fondaco.toml" .
 export XDG_STATE_HOME=$folder
 
 serve() {

@@ -67,6 +67,15 @@ export class Fail extends Error {
   constructor(reason: unknown);
 }
 
+/** A call to a remote gave no output. If the skill lets it out, a limit is passed on to its caller. */
+export class CallError extends Error {
+  private constructor();
+  /** Such as `limit.budget`, `dto.invalid` or `a2a.unreachable`. */
+  readonly code: string;
+  /** Set for a loop, too many hops, the budget and the deadline. */
+  readonly limit?: { code: string; details?: unknown };
+}
+
 /** One run of a skill: from a caller's message until the task ends or pauses. Writing to a canceled one throws. */
 export interface Turn<Saved = any> {
   /** The message that opened this turn. */
@@ -112,6 +121,12 @@ export interface Turn<Saved = any> {
   contextHistory(): Promise<Message[]>;
   /** The task's artifacts, once all that was written is on disk. */
   artifacts(): Promise<Artifact[]>;
+  /** Calls a remote that fondaco.toml declares, and gives its output. The signal cancels the remote's task. */
+  call<Output = any>(remote: string, input: unknown, options?: { signal?: AbortSignal }): Promise<Output>;
+  /** Puts a step in the task's record, with the hash of its input, and books its cost in dollars. */
+  markStep(name: string, input: unknown, decision: string, cost?: number | string): void;
+  /** The dollars that are neither spent nor reserved by a call, and the time that is left, where there is a limit. */
+  allowance(): Promise<{ budget?: number; seconds?: number }>;
 }
 
 /** A schema of a library that follows Standard Schema and Standard JSON Schema, as Zod 4 does. */

@@ -1,6 +1,6 @@
 export { Data, File, Link, Message, Reply } from "./content.js";
 export { serve } from "./runtime.js";
-export { Ask, AskForAuth, Fail, Reject } from "./turn.js";
+export { Ask, AskForAuth, CallError, Fail, Reject } from "./turn.js";
 
 /** @import { Described, Skill, SkillFunction } from "./index.d.ts" */
 

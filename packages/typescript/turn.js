@@ -47,6 +47,15 @@ export class Reject extends Stop {
   kind = "reject";
 }
 
+export class CallError extends Error {
+  /** @param {{ code: string, message: string, limit: { code: string, details?: unknown } | null }} error */
+  constructor({ code, message, limit }) {
+    super(message);
+    this.code = code;
+    this.limit = limit ?? undefined;
+  }
+}
+
 /** @implements {PublicTurn} */
 export class Turn {
   #line;
@@ -136,6 +145,34 @@ export class Turn {
     return (await this.#request("artifacts")).map(readArtifact);
   }
 
+  /** @param {string} remote @param {unknown} input @param {{ signal?: AbortSignal }} options */
+  async call(remote, input, { signal } = {}) {
+    signal?.throwIfAborted();
+    const request = this.#waiting.length;
+    const drop = () => {
+      this.#wire.send({ turn: this.#line.turn, type: "dropCall", request });
+      this.#waiting[request]({});
+    };
+    signal?.addEventListener("abort", drop);
+    const answer = await this.#request("call", { name: remote, input }).finally(() =>
+      signal?.removeEventListener("abort", drop),
+    );
+    signal?.throwIfAborted();
+    if (answer.error) throw new CallError(answer.error);
+    return answer.output;
+  }
+
+  /** @param {string} name @param {unknown} input @param {string} decision @param {number | string} cost */
+  markStep(name, input, decision, cost = 0) {
+    if (!(Number(String(cost).replace(/^\$/, "")) >= 0)) throw new RangeError("a cost is a number of dollars, from 0");
+    this.#send("step", { name, input, decision, cost: typeof cost === "number" ? cost.toFixed(12) : cost });
+  }
+
+  async allowance() {
+    const { budget, seconds } = await this.#request("allowance");
+    return { budget: budget === null ? undefined : Number(budget), seconds: seconds ?? undefined };
+  }
+
   /** Takes a cancel or an answer. @param {any} line */
   hear(line) {
     if (line.type === "answer") this.#waiting[line.request]?.(line.value);
@@ -163,6 +200,7 @@ export class Turn {
         if (result instanceof Reply) end("reply", writeContent(result.content));
         else end("complete", result === undefined || result === null ? {} : writeContent(result));
       } catch (error) {
+        if (error instanceof CallError && error.limit) return end("error", { limit: error.limit });
         if (!(error instanceof Stop)) throw error;
         end(error.kind, { ...writeContent(error.content), ...this.#kept });
       }
@@ -237,10 +275,10 @@ export class Turn {
     this.#wire.send({ turn: this.#line.turn, type, ...fields });
   }
 
-  /** @param {string} type @returns {Promise<unknown[]>} */
-  async #request(type) {
+  /** @param {string} type @param {object} fields @returns {Promise<any>} */
+  async #request(type, fields = {}) {
     const answer = new Promise((resolve) => this.#waiting.push(resolve));
-    this.#send(type, { request: this.#waiting.length - 1 });
+    this.#send(type, { request: this.#waiting.length - 1, ...fields });
     const value = await answer;
     this.#throwIfCanceled();
     if (value === null) throw new Error("the server could not read its store");

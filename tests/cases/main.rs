@@ -35,6 +35,7 @@ mod fronting;
 mod identities;
 mod isolation;
 mod listing;
+mod mesh;
 mod outages;
 mod outbound;
 mod payments;

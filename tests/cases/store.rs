@@ -285,11 +285,14 @@ async fn the_stored_form_of_every_event_stays_as_it_is() {
             extensions: vec!["u".into()],
             caller_values: message(1).metadata,
             from_trusted_peer: true,
+            note: Some("{}".parse().unwrap()),
+            wants_task: false,
         })),
         Event::Status { at, state: AuthRequired, message: Some(Box::new(message(2))), saved: Some(json!(null).into()) },
         Event::Output { artifact: from_value(artifact).unwrap(), append: true, last: false },
         Event::Replied { at, message: Box::new(message(2)) },
         Event::Restarted { at },
+        Event::Noted("[1]".parse().unwrap()),
     ];
     let place = Place::sqlite();
     let (store, task) = (&*open(&place).await, task(&scope("t", "o"), at));

@@ -68,6 +68,8 @@ pub(crate) async fn play(turn: &Turn) -> Result<Option<Reply>> {
             }
             "progress" => turn.progress(rest).await?,
             "use" => turn.report_usage(rest.split(' ').nth(1).unwrap_or("output"), numbers[0]),
+            "step" => turn.mark_step("think", &rest, "go", rest.parse()?)?,
+            "left" => turn.write(turn.budget_left().ok_or("there is no budget")?.to_string()).await?,
             "sleep" => sleep(Duration::from_millis(numbers[0])).await,
             "wait" => std::future::pending().await,
             "until" => {

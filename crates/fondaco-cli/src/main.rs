@@ -11,6 +11,8 @@ macro_rules! set {
 
 mod backends;
 mod config;
+mod contracts;
+mod hub;
 mod init;
 mod key;
 mod ledger;
@@ -42,7 +44,14 @@ enum Action {
     /// Write a small project that works
     Init(init::Arguments),
     /// Check fondaco.toml and what it names, without serving
-    Check(serve::Settings),
+    Check {
+        #[command(flatten)]
+        settings: serve::Settings,
+        #[command(flatten)]
+        contracts: contracts::Federation,
+    },
+    /// Show the skills that fondaco.toml exports and imports
+    Describe(contracts::Describe),
     /// Show an agent's card
     Card(remote::Target),
     /// Send an agent a message, and show its answer as it comes
@@ -57,6 +66,9 @@ enum Action {
     Key(key::Action),
     /// See earnings and spending, check them against the chain, and refund
     Ledger(ledger::Arguments),
+    /// See tasks, money and the mesh
+    #[command(subcommand)]
+    Hub(hub::Action),
     /// Work on a store, whether or not a server is running
     #[command(subcommand)]
     Store(store::Action),
@@ -69,13 +81,18 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().action {
         Action::Serve(arguments) => block_on(serve::run(arguments)).map(done),
         Action::Init(arguments) => init::run(arguments).map(done),
-        Action::Check(settings) => block_on(serve::check(settings)).map(done),
+        Action::Check { settings, contracts } if contracts.federation.is_empty() => {
+            block_on(serve::check(settings)).map(done)
+        }
+        Action::Check { settings, contracts } => block_on(contracts::check_federation(contracts, &settings.sources)),
+        Action::Describe(arguments) => block_on(contracts::describe(arguments)).map(done),
         Action::Card(target) => block_on(remote::card::run(target)),
         Action::Call(arguments) => block_on(remote::call::run(arguments)),
         Action::Task(action) => block_on(remote::task::run(action)),
         Action::Key(action) => block_on(key::run(action)).map(done),
         Action::Ledger(arguments) => block_on(ledger::run(arguments)).map(done),
         Action::Store(action) => block_on(store::run(action)).map(done),
+        Action::Hub(action) => block_on(hub::run(action)).map(done),
         Action::Warden => process::keep_watch().map(done),
         Action::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "fondaco", &mut io::stdout());

@@ -21,7 +21,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Settings {
     #[command(flatten)]
-    sources: Sources,
+    pub(crate) sources: Sources,
     /// The address to listen on [default: 127.0.0.1:3002]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,

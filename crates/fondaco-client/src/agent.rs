@@ -100,6 +100,12 @@ impl RemoteAgent {
         Ok(Self { client: self.client.with_header(name, value)?, ..self.clone() })
     }
 
+    /// The same, activating one more extension.
+    pub fn with_extension(&self, uri: &str) -> Result<Self, Error> {
+        let others = self.client.headers.get("a2a-extensions").and_then(|named| named.to_str().ok());
+        self.with_header("a2a-extensions", &others.map_or(uri.into(), |others| format!("{others}, {uri}")))
+    }
+
     /// The same with `Authorization: Bearer`.
     pub fn with_bearer(&self, token: &str) -> Result<Self, Error> {
         Ok(Self { client: self.client.with_bearer(token)?, ..self.clone() })

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use url::{Host, Url};
 
-use crate::{Binding, Destination, Dids, Error, Outbound, Sent, Wallet, discovery::Cards};
+use crate::{Binding, Destination, Dids, Error, Escort, Outbound, Sent, Wallet, discovery::Cards};
 
 /// Finds and calls agents. Clones are cheap, and share their connections and cached cards.
 #[derive(Clone)]
@@ -17,6 +17,7 @@ pub struct Client {
     pub(crate) headers: HeaderMap,
     pub(crate) identity: Option<Identity>,
     pub(crate) wallet: Option<Wallet>,
+    pub(crate) escort: Option<Arc<dyn Escort>>,
 }
 
 pub(crate) struct Shared {
@@ -113,7 +114,7 @@ impl ClientBuilder {
             .map(|outbound| Arc::new(outbound.trusting(self.authorities.clone())));
         let dids = Dids::new(guarded.clone(), self.pins.clone());
         let shared = Shared { settings: self, cards: Cards::new(), dids, guarded, unguarded };
-        Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None, wallet: None }
+        Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None, wallet: None, escort: None }
     }
 }
 
@@ -180,6 +181,12 @@ impl Client {
     #[must_use]
     pub fn with_wallet(&self, wallet: Wallet) -> Self {
         Self { wallet: Some(wallet), ..self.clone() }
+    }
+
+    /// The same client, for one call that an agent makes in the course of a task.
+    #[must_use]
+    pub fn with_escort(&self, escort: Arc<dyn Escort>) -> Self {
+        Self { escort: Some(escort), ..self.clone() }
     }
 
     /// Discovers the agent at `url`, and sends it a message.

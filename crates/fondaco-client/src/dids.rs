@@ -41,26 +41,33 @@ impl Dids {
         match (self.pins.get(did), did::is_made_from(did, key)) {
             (Some(pinned), _) => Ok(pinned.contains(key)),
             (None, Some(is_own)) => Ok(is_own),
-            (None, None) => Ok(Box::pin(self.fetched(did, Some(key))).await?.contains(key)),
+            (None, None) => Box::pin(self.has_key(did, |known| known == key)).await,
         }
+    }
+
+    /// Whether the document of a `did:web` has a key that passes `test`.
+    pub async fn has_key(&self, did: &str, test: impl Fn(&PublicKey) -> bool + Sync) -> Result<bool, Error> {
+        let has_it = |keys: &[PublicKey]| keys.iter().any(&test);
+        // One that is new is looked for in a fresher document.
+        let known = self.fetched(did, FRESH_FOR).await?;
+        Ok(has_it(&known)
+            || Some(self.fetched(did, RETRY_AFTER).await?).is_some_and(|now| now != known && has_it(&now)))
     }
 
     /// The keys of `did`, as far as they can be listed.
     pub(crate) async fn keys_of(&self, did: &str) -> Result<Vec<PublicKey>, Error> {
         match self.pins.get(did) {
             Some(pinned) => Ok(pinned.clone()),
-            None if did.starts_with("did:web:") => self.fetched(did, None).await,
+            None if did.starts_with("did:web:") => self.fetched(did, FRESH_FOR).await,
             None => Ok(Vec::from_iter(did.parse())),
         }
     }
 
-    async fn fetched(&self, did: &str, wanted: Option<&PublicKey>) -> Result<Vec<PublicKey>, Error> {
+    async fn fetched(&self, did: &str, oldest: Duration) -> Result<Vec<PublicKey>, Error> {
         let unknown = |cause: &str| Error::Untrusted(format!("{did} cannot be resolved: {cause}"));
         let url = did::web_url(did).ok_or_else(|| unknown("no key is pinned for it"))?;
-        self.documents.remove_if(did, |known| {
-            let has_wanted = known.keys.as_ref().is_ok_and(|keys| wanted.is_none_or(|key| keys.contains(key)));
-            known.at.elapsed() > if has_wanted { FRESH_FOR } else { RETRY_AFTER }
-        });
+        self.documents
+            .remove_if(did, |known| known.at.elapsed() > if known.keys.is_ok() { oldest } else { RETRY_AFTER });
         let fetch = async {
             let document =
                 self.outbound.get_json(&url, DOCUMENT_BYTES, FETCH_TIMEOUT).await.map_err(|it| it.to_string());

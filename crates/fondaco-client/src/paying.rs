@@ -58,7 +58,7 @@ impl RemoteAgent {
         configuration: &SendMessageConfiguration,
     ) -> Result<Option<(SendMessageRequest, Signed)>, Error> {
         let Some((wallet, offer)) = self.client.wallet.as_ref().zip(offer_of(task)) else { return Ok(None) };
-        let signed = wallet.pay(&offer, self.endpoint()?.url(), Some(&task.id)).await?;
+        let signed = wallet.pay(&offer, self.endpoint()?.url(), Some(&task.id), self.client.escort.as_deref()).await?;
         let mut paying: Message = message("Here is the payment.");
         (paying.task_id, paying.context_id) =
             (Some(task.id.clone()), Some(task.context_id.clone()).filter(|id| !id.is_empty()));
@@ -103,7 +103,7 @@ impl Client {
         let offer =
             offer.filter(|offer: &Value| first.status() == StatusCode::PAYMENT_REQUIRED && offer["accepts"].is_array());
         let Some((wallet, offer)) = self.wallet.as_ref().zip(offer) else { return Ok(first) };
-        let signed = wallet.pay(&offer, &url, None).await?;
+        let signed = wallet.pay(&offer, &url, None, self.escort.as_deref()).await?;
         let mut header =
             HeaderValue::try_from(fondaco_pay::to_header(&signed.payment)).expect("base64 fits in a header");
         header.set_sensitive(true);
@@ -139,6 +139,10 @@ impl Client {
         let route = self.route(url, url.clone())?;
         let mut headers = self.headers_for(&route);
         headers.extend(request.headers().clone());
+        if let Some(escort) = &self.escort {
+            let envelope = escort.seal(fondaco_mesh::hash_of_bytes(request.body())).await?;
+            headers.insert(fondaco_mesh::HEADER, envelope.try_into().expect("base64 fits in a header"));
+        }
         let mut answer = route.outbound.send(request.method().clone(), url, &headers, request.body().clone()).await?;
         let mut response = Response::new(answer.rest(self.shared.settings.most_bytes).await?);
         let receipt = keys::RECEIPT_HEADERS

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use url::{Position, Url};
 
 use crate::{
-    Error,
+    Error, Escort,
     spent::{Spent, can_be_sent_again},
 };
 
@@ -80,12 +80,28 @@ impl Wallet {
     /// Makes a payment for the first of the offer's terms that is allowed. `seller` is where it will be sent.
     ///
     /// If `task` has had one that the seller has neither taken nor refused, that is given again.
-    pub(crate) async fn pay(&self, offer: &Value, seller: &Url, task: Option<&str>) -> Result<Signed, Error> {
-        self.pay_or_say_why(offer, seller, task).await.map_err(Error::Unpaid)
+    pub(crate) async fn pay(
+        &self,
+        offer: &Value,
+        seller: &Url,
+        task: Option<&str>,
+        escort: Option<&dyn Escort>,
+    ) -> Result<Signed, Error> {
+        let (quote, accepted) = self.choose(offer, seller.host_str().unwrap_or_default()).map_err(Error::Unpaid)?;
+        if let Some(escort) = escort {
+            escort.allow(&quote, task).await.map_err(Error::Unpaid)?;
+        }
+        let task = task.or(escort.map(Escort::key));
+        self.pay_or_say_why(offer, (quote, accepted), seller, task).await.map_err(Error::Unpaid)
     }
 
-    async fn pay_or_say_why(&self, offer: &Value, seller: &Url, task: Option<&str>) -> Result<Signed, String> {
-        let (quote, accepted) = self.choose(offer, seller.host_str().unwrap_or_default())?;
+    async fn pay_or_say_why(
+        &self,
+        offer: &Value,
+        (quote, accepted): (Quote, &Value),
+        seller: &Url,
+        task: Option<&str>,
+    ) -> Result<Signed, String> {
         let (origin, demand) = (seller.origin().ascii_serialization(), Demand::of(offer));
         if demand.is_some() && self.mandate.is_none() {
             return Err(format!("it costs {quote}, and needs an AP2 mandate, which this wallet lacks"));

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use ed25519_dalek::pkcs8::DecodePublicKey;
 use p256::ecdsa::signature::Verifier;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -158,11 +159,17 @@ pub(crate) fn base58(text: &str) -> Option<Vec<u8>> {
     Some(text).filter(|text| text.len() <= 100).and_then(|text| bs58::decode(text).into_vec().ok())
 }
 
-/// Reads a `did:key`, its multibase alone, or hex as envelopes have it.
+/// Reads a `did:key`, its multibase alone, hex as envelopes have it, or an Ed25519 key in PEM.
 impl FromStr for PublicKey {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if text.starts_with("-----") {
+            let key = ed25519_dalek::VerifyingKey::from_public_key_pem(text);
+            return key
+                .map(|key| Self(Point::Ed25519(key)))
+                .map_err(|_| "it is not an Ed25519 public key in PEM".into());
+        }
         let text = text.strip_prefix("did:key:").unwrap_or(text);
         if text.starts_with('z') { Self::from_multibase(text) } else { Self::from_hex(text) }
     }

@@ -19,6 +19,9 @@ pub struct Token {
     pub symbol: String,
     /// The seller's word is never taken for this.
     pub decimals: u8,
+    /// Whether one of it is worth a dollar, so that mandates and the budgets of tasks can count it.
+    #[serde(default)]
+    pub dollar: bool,
 }
 
 /// Caps and allow-lists. The caps count whole tokens, of all the allowed assets together.
@@ -116,7 +119,13 @@ impl Budget {
 
     fn assets_on(&self, network: &Network) -> Vec<Asset> {
         let Some(tokens) = &self.assets else { return Vec::from_iter(network.usdc()) };
-        let asset = |Token { address, symbol, decimals, .. }| Asset { address, symbol, decimals, ..Asset::default() };
+        let asset = |Token { address, symbol, decimals, dollar, .. }| Asset {
+            address,
+            symbol,
+            decimals,
+            dollar,
+            ..Asset::default()
+        };
         tokens.iter().filter(|token| token.network == *network).cloned().map(asset).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A number of whole tokens, exact to 18 decimals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -26,6 +26,17 @@ impl Money {
     /// In atomic units, rounded up.
     pub fn to_atomic_or_above(self, decimals: u8) -> u128 {
         self.0.div_ceil(Self::unit(decimals).unwrap_or(1))
+    }
+
+    /// In atomic units, rounded down.
+    pub fn to_atomic_or_below(self, decimals: u8) -> u128 {
+        self.0 / Self::unit(decimals).unwrap_or(1)
+    }
+
+    /// One of so many equal shares, rounded down to a millionth.
+    #[must_use]
+    pub fn share(self, among: usize) -> Self {
+        Self::of_atomic(self.to_atomic_or_below(6) / among.max(1) as u128, 6).unwrap_or_default()
     }
 
     /// The product, or the most that can be held.
@@ -73,6 +84,12 @@ impl TryFrom<String> for Money {
 
     fn try_from(text: String) -> Result<Self, String> {
         text.parse()
+    }
+}
+
+impl Serialize for Money {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

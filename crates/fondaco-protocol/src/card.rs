@@ -50,6 +50,9 @@ pub struct AgentCard {
     /// Ways to pay, as some agents list them outside A2A.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub payments: Vec<Json>,
+    /// Its skills with their schemas and prices, by id, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entrypoints: Option<Json>,
     /// Its entries in registries of agents, likewise.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub registrations: Vec<Json>,

@@ -108,8 +108,7 @@ impl ErrorKind {
         self.names().4
     }
 
-    /// For a refusal of the caller itself, its dotted code, which the `ErrorInfo` has as `metadata.code`.
-    pub fn wire_code(self) -> Option<&'static str> {
+    fn wire_code(self) -> Option<&'static str> {
         match self {
             Self::Unauthenticated => Some("a2a.caller-unauthenticated"),
             Self::CallerForbidden => Some("a2a.caller-forbidden"),
@@ -150,12 +149,20 @@ pub struct Error {
     pub violations: Vec<FieldViolation>,
     /// A header to send with it, such as a challenge.
     pub header: Option<Box<(&'static str, String)>>,
+    /// For a refusal of the caller or its envelope, the dotted code that the `ErrorInfo` has as `metadata.code`.
+    pub wire_code: Option<&'static str>,
 }
 
 impl Error {
     /// A refusal of this kind.
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, message: message.into(), violations: Vec::new(), header: None }
+        Self { kind, message: message.into(), violations: Vec::new(), header: None, wire_code: kind.wire_code() }
+    }
+
+    /// The same, with a dotted code.
+    #[must_use]
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { wire_code: Some(code), ..self }
     }
 
     /// The same, with a header.
@@ -191,7 +198,7 @@ impl Error {
             "reason": self.kind.reason(),
             "domain": "a2a-protocol.org",
         })];
-        if let Some(code) = self.kind.wire_code() {
+        if let Some(code) = self.wire_code {
             details[0]["metadata"] = json!({"code": code});
         }
         if !self.violations.is_empty() {

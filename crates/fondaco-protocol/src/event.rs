@@ -55,6 +55,8 @@ pub enum Event {
         /// What the gate keeps about the task. Callers never see it.
         account: Json,
     },
+    /// The server noted a call to another agent, or a step. Callers never see it, and a restart does not take it back.
+    Noted(Json),
 }
 
 /// What a caller asked of one turn.
@@ -74,6 +76,10 @@ pub struct TurnRequest {
     pub caller_values: Metadata,
     /// Whether the caller is an agent that the operator trusts.
     pub from_trusted_peer: bool,
+    /// The server's note of the envelope that it came in.
+    pub note: Option<Json>,
+    /// Whether the caller has no use for a direct reply. It is not stored.
+    pub wants_task: bool,
 }
 
 impl Event {
@@ -87,7 +93,7 @@ impl Event {
         match self {
             Self::Received(request) => Some((TaskState::Submitted, request.at)),
             Self::Status { at, state, .. } | Self::Payment { at, state, .. } => Some((*state, *at)),
-            Self::Output { .. } => None,
+            Self::Output { .. } | Self::Noted(_) => None,
             Self::Replied { at, .. } => Some((TaskState::Completed, *at)),
             Self::Restarted { at } => Some((TaskState::Submitted, *at)),
         }
@@ -101,7 +107,7 @@ impl Event {
             | Self::Replied { message, .. }
             | Self::Payment { message, .. } => message.items(),
             Self::Output { artifact: it, .. } => Part::items(&it.parts) + it.metadata.len() + it.extensions.len(),
-            Self::Status { .. } | Self::Restarted { .. } => 0,
+            Self::Status { .. } | Self::Restarted { .. } | Self::Noted(_) => 0,
         }
     }
 
@@ -117,7 +123,7 @@ impl Event {
                     last_chunk: *last,
                 }));
             }
-            Self::Restarted { .. } => return None,
+            Self::Restarted { .. } | Self::Noted(_) => return None,
             // In a status, the buyer's keys would read as the seller's.
             Self::Received(request) => Some(request.message.without_payment_keys()),
             Self::Status { message, .. } => message.as_deref().cloned(),
@@ -130,6 +136,7 @@ impl Event {
             task_id: task_id.into(),
             context_id: context_id.into(),
             status,
+            metadata: Metadata::new(),
         }))
     }
 }

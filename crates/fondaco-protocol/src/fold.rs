@@ -97,6 +97,7 @@ impl Lifecycle {
                 _ => now.is_active(),
             },
             Event::Output { .. } | Event::Replied { .. } | Event::Restarted { .. } => now == Working,
+            Event::Noted(_) => now.is_active(),
         };
         if !allowed {
             return Err(IllegalEvent::State(now));
@@ -107,7 +108,7 @@ impl Lifecycle {
             Event::Status { state: Working, saved: Some(_), .. } => self.has_checkpoint = true,
             Event::Output { artifact, last, .. } => self.admit_output(artifact, *last)?,
             Event::Restarted { .. } => self.restart(),
-            Event::Status { .. } | Event::Replied { .. } | Event::Payment { .. } => {}
+            Event::Status { .. } | Event::Replied { .. } | Event::Payment { .. } | Event::Noted(_) => {}
         }
         self.awaits_payment = matches!(event, Event::Payment { state, .. } if state.is_paused());
         if let Some((state, _)) = event.transition() {
@@ -151,6 +152,7 @@ pub struct Fold {
     task: Task,
     saved: Option<Json>,
     account: Option<Json>,
+    notes: Vec<Json>,
     /// The places in the history of what the gate and the buyer said to each other.
     asides: Vec<usize>,
     replied: bool,
@@ -174,6 +176,7 @@ impl Fold {
             task: Task { id: task_id, context_id, ..Task::default() },
             saved: None,
             account: None,
+            notes: Vec::new(),
             asides: Vec::new(),
             replied: false,
             request: None,
@@ -192,6 +195,7 @@ impl Fold {
         match event {
             Event::Received(mut request) => {
                 self.undo.clear();
+                self.notes.extend(request.note.clone());
                 self.task.history.push(addressed(
                     mem::take(&mut request.message),
                     &self.task.id,
@@ -211,6 +215,7 @@ impl Fold {
             }
             Event::Output { artifact, append, .. } => self.output(artifact, append),
             Event::Restarted { .. } => self.take_back_turn(),
+            Event::Noted(note) => self.notes.push(note),
             Event::Payment { message, account, .. } => {
                 self.account = Some(account);
                 self.say(*message);
@@ -245,6 +250,11 @@ impl Fold {
     /// What the payment gate last kept, if the task has a price.
     pub fn account(&self) -> Option<&Json> {
         self.account.as_ref()
+    }
+
+    /// What the server has noted of envelopes, calls and steps.
+    pub fn notes(&self) -> &[Json] {
+        &self.notes
     }
 
     /// The history as the agent knows it: with no offers, none of the messages that answered them, and no payments.

@@ -18,6 +18,7 @@ mod response;
 mod security;
 mod task;
 mod time;
+mod value;
 
 pub use call::{Call, Operation, Version, read_params};
 pub use card::{

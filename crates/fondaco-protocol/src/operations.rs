@@ -136,6 +136,9 @@ pub struct StatusUpdate<'a> {
     pub context_id: Cow<'a, str>,
     /// The status.
     pub status: TaskStatus,
+    /// Values to add to the task's.
+    #[serde(default, deserialize_with = "lenient::or_default", skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
 }
 
 /// A task's new output.

@@ -79,6 +79,7 @@ impl Task {
             StreamResponse::StatusUpdate(update) => {
                 self.adopt_ids(&update.task_id, &update.context_id);
                 self.status.clone_from(&update.status);
+                self.metadata.extend(update.metadata.clone());
                 self.history.extend(
                     self.status.message.as_deref().filter(|_| self.status.state != TaskState::Working).cloned(),
                 );

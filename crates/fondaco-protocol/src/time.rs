@@ -18,6 +18,17 @@ impl Micros {
         Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64))
     }
 
+    /// The time `span` later, or the last that can be held.
+    #[must_use]
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
+    /// How long it is until then. Zero if it has passed.
+    pub fn time_left(self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(Self::now().0).max(0) as u64)
+    }
+
     /// The time `span` earlier, or the epoch.
     #[must_use]
     pub fn minus(self, span: Duration) -> Self {

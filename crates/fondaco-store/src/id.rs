@@ -40,6 +40,16 @@ impl TaskId {
         self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned()
     }
 
+    /// The one-way hash by which logs, envelopes and records name the task.
+    pub fn execution_id(self) -> String {
+        short_hash(self.reveal())
+    }
+
+    /// The millisecond in which it was made.
+    pub fn made(self) -> Micros {
+        Micros(millis_of(self.0) * 1000)
+    }
+
     pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
@@ -51,6 +61,6 @@ impl TaskId {
 
 impl fmt::Debug for TaskId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&short_hash(self.reveal()))
+        f.write_str(&self.execution_id())
     }
 }

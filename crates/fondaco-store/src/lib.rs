@@ -30,7 +30,7 @@ pub use ledger::{Lookup, Move, Posting};
 pub use location::{Access, Location};
 #[cfg(feature = "postgres")]
 pub use postgres::Address;
-pub use query::{Cursor, News, Page, Query, Span, Summary};
+pub use query::{Cursor, Mark, News, Page, Query, Span, Summary};
 pub use record::{Head, Identity, Record, Scope};
 pub use segment::{Entry, Segment};
 pub use webhook::{Held, Next, Webhook};
@@ -100,6 +100,10 @@ pub trait Store: Send + Sync {
 
     /// A page of tasks, the most recently updated first.
     async fn list(&self, query: Query) -> Result<Page>;
+
+    /// Up to `limit` tasks of any scope that come after `mark`, about in the order that they were made, and the mark
+    /// of the last.
+    async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)>;
 
     /// Waits for a reason to think that another server has changed tasks.
     async fn news(&self) -> News;

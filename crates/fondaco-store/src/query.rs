@@ -60,6 +60,10 @@ impl From<&Record> for Cursor {
     }
 }
 
+/// A place among all of one store's tasks. The default is before the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark(pub(crate) u128);
+
 /// The answer to a [`Query`].
 #[derive(Clone, Debug, Default)]
 pub struct Page {

@@ -20,6 +20,7 @@ pub(crate) enum StoredEvent<'a> {
         extensions: Cow<'a, [String]>,
         caller_values: Pairs<'a>,
         from_trusted_peer: bool,
+        note: Option<&'a str>,
     },
     Status {
         at: i64,
@@ -45,6 +46,7 @@ pub(crate) enum StoredEvent<'a> {
         message: StoredMessage<'a>,
         account: &'a str,
     },
+    Noted(&'a str),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +104,7 @@ impl<'a> From<&'a Event> for StoredEvent<'a> {
                 extensions: Cow::Borrowed(&request.extensions),
                 caller_values: pairs(&request.caller_values),
                 from_trusted_peer: request.from_trusted_peer,
+                note: request.note.as_ref().map(Json::as_str),
             },
             Event::Status { at, state, message, saved } => Self::Status {
                 at: at.0,
@@ -114,6 +117,7 @@ impl<'a> From<&'a Event> for StoredEvent<'a> {
             }
             Event::Replied { at, message } => Self::Replied { at: at.0, message: (&**message).into() },
             Event::Restarted { at } => Self::Restarted { at: at.0 },
+            Event::Noted(note) => Self::Noted(note.as_str()),
             Event::Payment { at, state, message, account } => {
                 Self::Payment { at: at.0, state: *state as u8, message: (&**message).into(), account: account.as_str() }
             }
@@ -133,6 +137,7 @@ impl StoredEvent<'_> {
                 extensions,
                 caller_values,
                 from_trusted_peer,
+                note,
             } => Event::Received(Box::new(TurnRequest {
                 at: Micros(at),
                 message: message.restore()?,
@@ -141,6 +146,8 @@ impl StoredEvent<'_> {
                 extensions: extensions.into(),
                 caller_values: restore_pairs(caller_values)?,
                 from_trusted_peer,
+                note: note.map(str::parse).transpose().ok()?,
+                wants_task: false,
             })),
             Self::Status { at, state, message, saved } => Event::Status {
                 at: Micros(at),
@@ -151,6 +158,7 @@ impl StoredEvent<'_> {
             Self::Output { artifact, append, last } => Event::Output { artifact: artifact.restore()?, append, last },
             Self::Replied { at, message } => Event::Replied { at: Micros(at), message: Box::new(message.restore()?) },
             Self::Restarted { at } => Event::Restarted { at: Micros(at) },
+            Self::Noted(note) => Event::Noted(note.parse().ok()?),
             Self::Payment { at, state, message, account } => Event::Payment {
                 at: Micros(at),
                 state: *TaskState::ALL.get(usize::from(state))?,

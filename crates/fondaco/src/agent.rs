@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Callers, Extension, Identity, Limits, Retention, Server, Skill, StartError,
     auth::{Auth, TRUSTED_OWNER},
+    mesh::{self, Export, Remote, Remotes},
     pay::{self, Payments, Resource},
     skill::strings,
 };
@@ -21,7 +22,9 @@ const SCHEMAS: &str = "urn:fondaco:schemas:v1";
 pub struct Agent {
     pub(crate) id: String,
     pub(crate) card: AgentCard,
-    skills: Vec<Skill>,
+    pub(crate) skills: Vec<Skill>,
+    pub(crate) exports: Vec<Export>,
+    pub(crate) remotes: Vec<Remote>,
     extensions: Vec<Extension>,
     pub(crate) identity: Option<Identity>,
     pub(crate) did: Option<String>,
@@ -33,12 +36,29 @@ impl Agent {
     pub fn new(id: impl Into<String>) -> Self {
         let (id, mut card) = (id.into(), AgentCard::default());
         (card.name, card.description, card.version) = (id.clone(), id.clone(), "1.0.0".into());
-        Self { id, card, skills: Vec::new(), extensions: Vec::new(), identity: None, did: None, tenants: None }
+        Self {
+            id,
+            card,
+            skills: Vec::new(),
+            exports: Vec::new(),
+            remotes: Vec::new(),
+            extensions: Vec::new(),
+            identity: None,
+            did: None,
+            tenants: None,
+        }
     }
 
     /// Adds a skill.
     pub fn skill(mut self, skill: Skill) -> Self {
         self.skills.push(skill);
+        self
+    }
+
+    /// Declares an agent that the skills call through [`Turn::call`](crate::Turn::call). It replaces any of the same name.
+    pub fn remote(mut self, remote: Remote) -> Self {
+        self.remotes.retain(|earlier| earlier.name != remote.name);
+        self.remotes.push(remote);
         self
     }
 
@@ -143,7 +163,7 @@ impl Agent {
         auth: &Auth,
         payments: &Payments,
     ) -> Result<Served, StartError> {
-        let Self { id, mut card, mut skills, extensions, tenants, .. } = self;
+        let Self { id, mut card, mut skills, extensions, tenants, remotes, .. } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
         if let Some(fault) =
@@ -159,7 +179,9 @@ impl Agent {
                 &"an extended_only skill is for known callers, so it needs credentials or auth.callers = \"trusted\"",
             ));
         }
+        let remotes = Remotes::new(&card.version, &identity, remotes, &skills).map_err(|fault| refuse(&fault))?;
         for skill in &mut skills {
+            skill.remotes = Some(remotes.clone());
             skill.settle_modes(&card.default_input_modes, &card.default_output_modes);
             let resource =
                 Resource { url: format!("a2a:{id}/{}", skill.id), description: skill.card.description.clone() };
@@ -194,6 +216,7 @@ impl Agent {
         card.capabilities.extensions = extensions.iter().map(|extension| extension.card.clone()).collect();
         card.capabilities.extended_agent_card = skills.iter().any(|skill| skill.extended_only).then_some(true);
         card.capabilities.extensions.extend(retries_extension(retention));
+        card.capabilities.extensions.push(mesh::extension(&id, retention));
         auth.declare(&mut card, identity.did(), tenants.is_none());
         let skills: Vec<_> = skills.into_iter().map(Arc::new).collect();
         let card = showing(card, skills.iter().filter(|skill| !skill.extended_only));

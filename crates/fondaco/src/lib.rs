@@ -25,6 +25,7 @@ mod free_form;
 mod handler;
 mod http;
 mod keys;
+pub mod mesh;
 pub mod pay;
 mod process;
 mod quota;

@@ -96,7 +96,7 @@ impl Schema {
         }
     }
 
-    fn check(&self, root: &str, json: &str) -> Result<(), Error> {
+    pub(crate) fn check(&self, root: &str, json: &str) -> Result<(), Error> {
         let value =
             serde_json::from_str(json).map_err(|error| Error::invalid(root, format!("expected JSON: {error}")))?;
         // Otherwise the value that is checked could differ from the one that is read from the same text later.
@@ -127,12 +127,17 @@ fn path_of(root: &str, error: &ValidationError) -> String {
 
 /// Reads a skill's input as a `T`.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
+    decode_as("input", json)
+}
+
+/// The same for a value that errors call `root`.
+pub(crate) fn decode_as<T: DeserializeOwned>(root: &str, json: &str) -> Result<T, Error> {
     serde_json::from_str(json).or_else(|_| {
         // Clients built on protobuf write 2 as 2.0, which JSON Schema calls an integer and serde does not.
-        let mut value = serde_json::from_str(json).map_err(|error| Error::invalid("input", error.to_string()))?;
+        let mut value = serde_json::from_str(json).map_err(|error| Error::invalid(root, error.to_string()))?;
         restore_integers(&mut value);
         serde_path_to_error::deserialize(value).map_err(|error| {
-            let path = format!("input.{}", error.path());
+            let path = format!("{root}.{}", error.path());
             Error::invalid(path.trim_end_matches('.').replace(".[", "["), error.into_inner().to_string())
         })
     })

@@ -9,6 +9,7 @@ use crate::{
     Server, StartError,
     engine::{Engine, Upkeep},
     http::{Front, Listener},
+    mesh::Records,
     pay::{Ledger, Paywall},
     server::Purpose,
     setup::Setup,
@@ -56,6 +57,11 @@ impl Service {
     /// The ledger in the server's store.
     pub fn ledger(&self) -> Ledger {
         self.front.engine.gate.ledger.clone()
+    }
+
+    /// The execution records in the server's store.
+    pub fn records(&self) -> Records {
+        Records::new(self.front.engine.store.clone())
     }
 
     /// Takes no new work, waits for running turns up to the grace period, ends every stream, and closes the store.

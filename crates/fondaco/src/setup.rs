@@ -12,6 +12,7 @@ use crate::{
     agent::Served,
     auth::Auth,
     http::{Guard, Signatures},
+    mesh::Links,
     pay::{Payments, Tills},
 };
 
@@ -22,6 +23,7 @@ pub(crate) struct Setup {
     pub(crate) places_by_name: HashMap<String, usize>,
     pub(crate) auth: Auth,
     pub(crate) payments: Payments,
+    pub(crate) mesh: Links,
     pub(crate) signatures: Signatures,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,

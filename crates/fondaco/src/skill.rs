@@ -9,7 +9,8 @@ use crate::{
     Handler, Schema, Turn,
     engine::Places,
     handler::{Running, Traits},
-    pay::{Pricing, Tariff},
+    mesh::Remotes,
+    pay::{Money, Pricing, Tariff},
 };
 
 /// An async function, with what the card says about it and the limits that it runs under.
@@ -25,6 +26,9 @@ pub struct Skill {
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
     pub(crate) extended_only: bool,
+    pub(crate) budget: Option<Money>,
+    /// Set once the server has checked the agent.
+    pub(crate) remotes: Option<Arc<Remotes>>,
     pub(crate) pricing: Pricing,
     /// Its pricing, once the server has checked that.
     pub(crate) tariff: Option<Tariff>,
@@ -56,6 +60,8 @@ impl Skill {
             max_history: 100,
             safe_to_repeat: false,
             extended_only: false,
+            budget: None,
+            remotes: None,
             pricing: Pricing::default(),
             tariff: None,
             on_cancel: None,
@@ -130,6 +136,12 @@ impl Skill {
     /// Fails a turn that runs for longer than this. By default there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
+        self
+    }
+
+    /// The most dollars that a task's calls and steps may cost, with all that they lead to.
+    pub fn budget(mut self, dollars: Money) -> Self {
+        self.budget = Some(dollars);
         self
     }
 
@@ -225,6 +237,20 @@ impl Skill {
         };
         settle(&mut self.card.input_modes, agent_inputs, inputs);
         settle(&mut self.card.output_modes, agent_outputs, &[output]);
+    }
+
+    /// Turns the value that a plain binding has given into text, if that is how the skill takes it.
+    pub(crate) fn fit(&self, message: &mut Message, opens_task: bool) {
+        let [part] = &mut message.parts[..] else { return };
+        let Content::Data(value) = &part.content else { return };
+        let schema = self.traits.input_schema.as_ref().filter(|_| opens_task);
+        let text = match value.as_str().starts_with('"') && schema.is_none_or(Schema::takes_text) {
+            true => value.parse().ok(),
+            false => (!self.takes(part)).then(|| value.as_str().into()),
+        };
+        if let Some(text) = text {
+            part.content = Content::Text(text);
+        }
     }
 
     /// Whether the skill can work on `message`. The schema describes only the message that opens a task.

@@ -4,6 +4,8 @@ use std::{error::Error, fmt};
 
 use fondaco_protocol::{Message, TaskState};
 
+use crate::mesh::{CallError, Limit};
+
 /// What a skill returns when it may [`Stop`].
 pub type Result<T = (), E = Stop> = std::result::Result<T, E>;
 
@@ -42,6 +44,15 @@ impl Stop {
 
     pub(crate) fn over() -> Self {
         Self(Box::new(Reason::Over))
+    }
+
+    /// The limit that stopped a call, if that is the error.
+    pub(crate) fn limit(&self) -> Option<&Limit> {
+        let Reason::Error(error) = &*self.0 else { return None };
+        match error.downcast_ref()? {
+            CallError::Limit(limit) if limit.words().is_some() => Some(limit),
+            _ => None,
+        }
     }
 
     /// The same, with `secret` kept out of the log.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use fondaco_protocol::{Error, Message, Micros, Part, StreamResponse, Task};
 use fondaco_store::time_ordered_id;
 
-use crate::{Agent, Listening, Principal, Server, engine::Caller};
+use crate::{Agent, Listening, Principal, Server, engine::Caller, mesh::Record};
 
 /// The paths that each agent is served at. A `*` stands for the rest of a path.
 pub fn routes() -> impl Iterator<Item = &'static str> {
@@ -65,6 +65,15 @@ impl TestServer {
         let setup = engine.hold_setup();
         let visitor = engine.visitor(&setup, self.1.clone(), None);
         engine.send(&Caller::new(&setup, &setup.agents[0], visitor)?, message.into()).await
+    }
+
+    /// The execution record of each task so far, the oldest first.
+    pub async fn records(&self) -> Vec<Record> {
+        let (mut pages, mut records) = (self.0.service.records(), Vec::new());
+        while let Some(page) = pages.next_page().await.expect("the store cannot be read") {
+            records.extend(page);
+        }
+        records
     }
 
     /// Shuts down gracefully.

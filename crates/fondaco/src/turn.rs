@@ -1,6 +1,6 @@
 //! What a skill's function can see and do while it runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fondaco_protocol::{Artifact, Event, Fold, Json, Message, Metadata, Micros, Part, TaskState, TurnRequest};
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Result, Skill, Stop,
     engine::{Cause, Engine, Place, Refusal, Run, key_of, status_saying},
+    mesh::Purse,
 };
 
 /// One run of a skill: from a caller's message until the task ends or pauses. Clones are the same turn.
@@ -34,6 +35,11 @@ pub(crate) struct Inner {
     /// Without its message.
     request: TurnRequest,
     saved: Mutex<Option<Json>>,
+    /// The log's notes when it began.
+    pub(crate) notes: Vec<Json>,
+    pub(crate) purse: OnceLock<Box<Purse>>,
+    /// When the skill's own time-out ends it.
+    pub(crate) times_out: OnceLock<Micros>,
 }
 
 impl Turn {
@@ -52,6 +58,9 @@ impl Turn {
             is_resumed: fold.lifecycle().has_checkpoint(),
             request: fold.request().cloned().unwrap_or_default(),
             saved: Mutex::new(fold.saved().cloned()),
+            notes: fold.notes().to_vec(),
+            purse: OnceLock::new(),
+            times_out: OnceLock::new(),
         }))
     }
 
@@ -92,9 +101,9 @@ impl Turn {
         self.message().task_id.as_deref().unwrap_or_default()
     }
 
-    /// A one-way hash of the task's id, which is how logs name it.
-    pub fn log_id(&self) -> String {
-        format!("{:?}", self.0.run.task.id)
+    /// A one-way hash of the task's id, which is how logs, envelopes and records name it.
+    pub fn execution_id(&self) -> String {
+        self.0.run.task.id.execution_id()
     }
 
     /// The conversation's id.
@@ -129,7 +138,7 @@ impl Turn {
         &self.0.request.caller_values
     }
 
-    /// Whether the caller of this turn is an agent that the operator trusts.
+    /// Whether the caller of this turn is an agent that the operator trusts: by its credentials, or by its envelope.
     pub fn is_from_trusted_peer(&self) -> bool {
         self.0.request.from_trusted_peer
     }

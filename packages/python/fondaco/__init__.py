@@ -11,12 +11,14 @@ serve(shout)
 from .content import Artifact, Data, File, Link, Message, Part, Progress, Reply
 from .runtime import serve
 from .skills import Skill
-from .turn import Ask, AskForAuth, Caller, Canceled, Fail, Reject, Turn
+from .turn import Allowance, Ask, AskForAuth, Caller, CallError, Canceled, Fail, Reject, Turn
 
 __all__ = [
+    "Allowance",
     "Artifact",
     "Ask",
     "AskForAuth",
+    "CallError",
     "Caller",
     "Canceled",
     "Data",

@@ -13,7 +13,7 @@ from typing import Any
 
 from .content import Artifact, Json, Progress, Reply, write_content
 from .skills import Skill
-from .turn import Canceled, Stop, Turn
+from .turn import CallError, Canceled, Stop, Turn
 from .wire import Wire, running_turn
 
 VERSION = 1
@@ -131,9 +131,13 @@ class _Worker:
             try:
                 yield
             except Exception as error:
-                if not (stop := _stop_in(error)):
+                stop = _stop_in(error)
+                if isinstance(stop, Stop):
+                    self._end(turn, stop.kind, {**write_content(stop.content), **turn._kept})
+                elif stop:
+                    self._end(turn, "error", {"limit": stop.limit})
+                else:
                     raise
-                self._end(turn, stop.kind, {**write_content(stop.content), **turn._kept})
         except BaseException:
             self._end(turn, "error", {"text": traceback.format_exc().encode("utf-8", "replace").decode()})
 
@@ -143,9 +147,9 @@ class _Worker:
         del self._turns[turn._id]
 
 
-def _stop_in(error: BaseException) -> Stop | None:
-    """The error if it is a `Stop`, or the first of an exception group that holds nothing else."""
-    if isinstance(error, Stop):
+def _stop_in(error: BaseException) -> Stop | CallError | None:
+    """The error if it is a `Stop` or a limit, or the first of an exception group that holds nothing else."""
+    if isinstance(error, Stop) or (isinstance(error, CallError) and error.limit):
         return error
     # By name, since Python 3.10 has groups only from a library.
     is_group = any(it.__name__ == "BaseExceptionGroup" for it in type(error).__mro__)

@@ -5,6 +5,7 @@ import itertools
 import json
 from concurrent.futures import Future
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -48,6 +49,17 @@ class Fail(Stop):
     kind = "fail"
 
 
+class CallError(Exception):
+    """A call to a remote gave no output. If the skill lets it out, a limit is passed on to its caller."""
+
+    def __init__(self, error: Json) -> None:
+        super().__init__(error["message"])
+        self.code: str = error["code"]
+        """Such as `limit.budget`, `dto.invalid` or `a2a.unreachable`."""
+        self.limit: Json | None = error["limit"]
+        """For a loop, too many hops, the budget or the deadline, its code and details."""
+
+
 class Canceled(BaseException):
     """Raised where a canceled turn next writes."""
 
@@ -61,6 +73,21 @@ class Caller:
     values: Json
     """What the server knows of the caller of this turn."""
     trusted_peer: bool
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Each is None where there is no limit."""
+
+    budget: Decimal | None
+    """The dollars that are neither spent nor reserved by a call."""
+    seconds: float | None
+
+
+def _output_of(answer: Json) -> Any:
+    if "error" in answer:
+        raise CallError(answer["error"])
+    return answer["output"]
 
 
 class Turn:
@@ -164,15 +191,47 @@ class Turn:
     async def artifacts_async(self) -> list[Artifact]:
         return await asyncio.to_thread(self.artifacts)
 
+    def call(self, remote: str, input: Any) -> Any:
+        """Calls a remote that fondaco.toml declares, and gives its output."""
+        return _output_of(self._request("call", name=remote, input=input).result())
+
+    async def call_async(self, remote: str, input: Any) -> Any:
+        """The same. To cancel it cancels the remote's task."""
+        request = next(_requests)
+        try:
+            return _output_of(await asyncio.wrap_future(self._request("call", request, name=remote, input=input)))
+        except asyncio.CancelledError:
+            self._waiting.pop(request, None)
+            if not self._is_canceled:
+                self._send("dropCall", {"request": request})
+            raise
+
+    def mark_step(self, name: str, input: Any, decision: str, cost: Decimal | str | float = 0) -> None:
+        """Puts a step in the task's record, with the hash of its input, and books its cost in dollars."""
+        dollars = Decimal(str(cost).removeprefix("$"))
+        if not dollars.is_finite() or dollars < 0:
+            raise ValueError("a cost is a number of dollars, from 0")
+        self._send("step", {"name": name, "input": input, "decision": decision, "cost": f"{abs(dollars):.12f}"})
+
+    def allowance(self) -> Allowance:
+        """What the task has left."""
+        left = self._request("allowance").result()
+        return Allowance(None if left["budget"] is None else Decimal(left["budget"]), left["seconds"])
+
+    async def allowance_async(self) -> Allowance:
+        return await asyncio.to_thread(self.allowance)
+
     def _send(self, kind: str, fields: Json) -> None:
         if self._is_canceled:
             raise Canceled
         self._wire.send({"turn": self._id, "type": kind, **fields})
 
-    def _request(self, kind: str) -> Future[Any]:
-        request, answer = next(_requests), Future[Any]()
+    def _request(self, kind: str, request: int | None = None, **fields: Any) -> Future[Any]:
+        request, answer = next(_requests) if request is None else request, Future[Any]()
+        # From here on only the server's word ends it, whatever becomes of those who wait.
+        answer.set_running_or_notify_cancel()
         self._waiting[request] = answer
-        self._send(kind, {"request": request})
+        self._send(kind, {"request": request, **fields})
         return answer
 
     def _answer(self, request: int, value: Any) -> None:

@@ -7,6 +7,7 @@ mod facilitators;
 mod ledger;
 mod mandates;
 mod market;
+mod mesh;
 mod metering;
 mod orders;
 mod outcomes;

@@ -37,7 +37,7 @@ impl Command {
             json => json,
         };
         let (mut group, Pipes { stdin, stdout, stderr }) = Group::spawn(&self.program, &self.host, Some(turn.clone()))?;
-        let task = turn.log_id();
+        let task = turn.execution_id();
         tokio::spawn(Log::new("stderr").follow(stderr, move || task.clone()));
 
         let limit = self.output_limit;
@@ -57,7 +57,7 @@ impl Command {
         if status.success() {
             return Ok(result);
         }
-        tracing::warn!(task = %turn.log_id(), "the command ended with {status}");
+        tracing::warn!(task = %turn.execution_id(), "the command ended with {status}");
         Err(Stop::fail(match status.code() {
             Some(code) => format!("The command exited with status {code}."),
             None => format!("The command was ended by signal {}.", status.signal().unwrap_or_default()),

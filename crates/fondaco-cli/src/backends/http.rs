@@ -236,7 +236,7 @@ async fn refusal(head: &Head, body: impl AsyncBufRead + Unpin, turn: &Turn) -> S
     if !matches!(head.status.as_u16(), 400 | 413 | 415 | 422) {
         return cause.into();
     }
-    tracing::warn!(task = %turn.log_id(), "{cause:?}");
+    tracing::warn!(task = %turn.execution_id(), "{cause:?}");
     Stop::reject(format!("The agent did not accept the input (HTTP {}).", head.status.as_u16()))
 }
 

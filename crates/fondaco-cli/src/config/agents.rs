@@ -9,12 +9,16 @@ use std::{
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fondaco::{Agent, Schema, Skill, pay::Price};
+use fondaco::{
+    Agent, Skill,
+    pay::{Money, Price},
+};
 use serde::Deserialize;
 
 use super::{
     backends::{Backend, Shared, with_backend_keys},
     document::Document,
+    mesh::{ExportKeys, RemoteKeys},
     prices::Prices,
 };
 use crate::backends::Schemas;
@@ -34,7 +38,10 @@ with_backend_keys! {
         input_modes: Option<Vec<MediaType>>,
         output_modes: Option<Vec<MediaType>>,
         price: Option<Prices>,
+        budget: Option<Money>,
         skills: BTreeMap<String, SkillKeys>,
+        remotes: BTreeMap<String, RemoteKeys>,
+        exports: BTreeMap<String, ExportKeys>,
     }
 }
 
@@ -65,6 +72,7 @@ with_backend_keys! {
         safe_to_repeat: bool,
         extended_only: bool,
         price: Option<Prices>,
+        budget: Option<Money>,
         settle: Option<Settle>,
         max_turns: Option<NonZeroU32>,
         work: Option<bool>,
@@ -125,7 +133,21 @@ impl AgentKeys {
         if skills.is_empty() {
             return Err(document.mistake(&table, "there is no skill; add [agents.NAME.skills.NAME] with a command"));
         }
+        for (name, ExportKeys { version, skills: ids }) in &self.exports {
+            if let Some(id) = ids.iter().find(|id| skills.iter().all(|skill| skill.id() != *id)) {
+                return Err(document.mistake(
+                    &[table[0], table[1], "exports", name, "skills"],
+                    format!("the agent has no skill {id:?}"),
+                ));
+            }
+            agent = agent.export(name, version, ids);
+        }
+        for (name, keys) in &self.remotes {
+            agent = agent.remote(keys.build(["agents", id, "remotes", name], document, shared.will_serve)?);
+        }
         for skill in skills {
+            let budget = self.skills.get(skill.id()).and_then(|keys| keys.budget).or(self.budget);
+            let skill = budget.into_iter().fold(skill, Skill::budget);
             let prices = self.prices_of(id, skill.id(), document, shared)?;
             agent = agent.skill(prices.iter().fold(skill, |skill, price| skill.price(price.to_string())));
         }
@@ -139,7 +161,7 @@ impl AgentKeys {
             Some(own) => (Some(own), &["agents", id, "skills", skill][..]),
             None => (self.price.as_ref(), &["agents", id][..]),
         };
-        if let Some(fault) = prices.and_then(|prices| prices.fault(&shared.payments)) {
+        if let Some(fault) = prices.filter(|_| shared.will_serve).and_then(|prices| prices.fault(&shared.payments)) {
             return Err(document.mistake(&[table, &["price"]].concat(), fault));
         }
         // Most agents do what a message says, whichever skill it names.
@@ -189,13 +211,9 @@ impl SkillKeys {
                 return Err(backend.mistake(key, "must be above zero; leave it out for no limit"));
             }
         }
-        let schema = |key, path: &Option<PathBuf>| {
-            let Some(path) = path.as_ref().map(|path| document.folder().join(path)) else { return Ok(None) };
-            Schema::read(&path).map(Some).map_err(|fault| backend.mistake(key, format!("{}: {fault}", path.display())))
-        };
         let schemas = Schemas {
-            input: schema("input_schema", &self.input_schema)?,
-            output: schema("output_schema", &self.output_schema)?,
+            input: document.schema(&table, "input_schema", &self.input_schema)?,
+            output: document.schema(&table, "output_schema", &self.output_schema)?,
         };
         let skill = match (backend.skill(id, &schemas, shared).await?.or(imported), self.work) {
             (Some(_), Some(false)) => return Err(backend.mistake("work", "the skill has a backend")),

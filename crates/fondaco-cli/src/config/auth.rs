@@ -32,6 +32,7 @@ struct ApiKeyKeys {
     values: BTreeMap<String, serde_json::Value>,
     #[serde(default)]
     trusted_peer: bool,
+    signs_as: Option<String>,
     agents: Option<Vec<String>>,
     skills: Option<Vec<String>>,
     operations: Option<Vec<Right>>,
@@ -105,7 +106,7 @@ impl AuthKeys {
             let key = resolve(&keys.key, document.folder()).map_err(|fault| mistake("key", &fault))?;
             let mut principal = Principal::new(&keys.owner).tenant(&keys.tenant).rights(rights_of!(keys));
             principal.values = keys.values.iter().map(|(name, value)| (name.clone(), value.clone().into())).collect();
-            principal.trusted_peer = keys.trusted_peer;
+            (principal.trusted_peer, principal.signs_as) = (keys.trusted_peer, keys.signs_as.clone());
             if let Some((name, fault)) =
                 api_key_fault(&key).map(|it| ("key", it)).or(principal.fault().map(|it| ("owner", it)))
             {

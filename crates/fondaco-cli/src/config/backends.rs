@@ -78,6 +78,8 @@ pub(super) struct Backend<'a> {
 /// What the backends of one reading of the file share.
 pub(super) struct Shared {
     pub(super) payments: fondaco::pay::Payments,
+    /// Otherwise the agents are only to be described.
+    pub(super) will_serve: bool,
     pub(super) host: Host,
     /// Variables that hold the server's own secrets.
     pub(super) hidden: Vec<String>,

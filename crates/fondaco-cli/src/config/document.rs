@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Error, Result, anyhow};
+use fondaco::Schema;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 
@@ -50,6 +51,14 @@ impl Document {
         serde_path_to_error::deserialize(deserializer).map_err(|error| {
             self.report(offset(error.inner()), &error.path().to_string(), in_our_words(error.inner().message()))
         })
+    }
+
+    /// The schema in the file that a key of this table names, if it is set.
+    pub(super) fn schema(&self, table: &[&str], key: &str, path: &Option<PathBuf>) -> Result<Option<Schema>> {
+        let Some(path) = path.as_ref().map(|path| self.folder().join(path)) else { return Ok(None) };
+        Schema::read(&path)
+            .map(Some)
+            .map_err(|fault| self.mistake(&[table, &[key]].concat(), format!("{}: {fault}", path.display())))
     }
 
     /// Every string that is a value, at any depth.

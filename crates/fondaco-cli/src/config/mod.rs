@@ -4,6 +4,7 @@ mod agents;
 mod auth;
 mod backends;
 mod document;
+mod mesh;
 mod payments;
 mod prices;
 mod wallet;
@@ -17,14 +18,14 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use fondaco::{
-    Agent, Limits, Retention, Rights, Server, StartError,
+    Agent, Destination, Limits, Retention, Rights, Server, StartError,
     client::Outbound,
     default_key_file,
     identity::{
         Keyring,
         secret::{resolve, variable_of},
     },
-    pay::{Network, evm::Key},
+    pay::{Network, Payments, evm::Key},
     web_did,
 };
 use fondaco_store::Location;
@@ -32,7 +33,9 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 pub(crate) use self::wallet::{open_spending, read_wallet, web_url};
-use self::{agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, payments::PaymentKeys};
+use self::{
+    agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, mesh::MeshKeys, payments::PaymentKeys,
+};
 use crate::backends::process::Host;
 
 const DEFAULT_FILE: &str = "fondaco.toml";
@@ -69,6 +72,7 @@ struct Keys {
     trusted_proxies: Vec<String>,
     auth: AuthKeys,
     payments: Option<PaymentKeys>,
+    mesh: MeshKeys,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,
@@ -144,8 +148,10 @@ impl Config {
     /// The variables that any key of the file, or the key file, reads a secret from.
     pub(crate) fn variables(&self, store: &str) -> Vec<String> {
         // One that cannot be read stops the server soon after.
-        let (strings, keyring) =
-            (self.document.strings(), self.key_file(store).and_then(|path| Keyring::read(path).ok()));
+        let keyring = self.key_file(store).and_then(|path| Keyring::read(path).ok());
+        let wallet =
+            self.keys.mesh.wallet.as_ref().and_then(|path| Document::read(&self.document.folder().join(path)).ok());
+        let strings = Vec::from_iter(wallet.iter().chain([&self.document]).flat_map(Document::strings));
         let of_keys = keyring.iter().flat_map(Keyring::variables);
         strings.iter().filter_map(|text| variable_of(text)).chain(of_keys).map(String::from).collect()
     }
@@ -166,8 +172,8 @@ impl Config {
     }
 
     /// The networks that have prepaid balances, with no more than their assets.
-    pub(crate) fn prepaid(&self) -> Result<fondaco::pay::Payments> {
-        let mut payments = fondaco::pay::Payments::default();
+    pub(crate) fn prepaid(&self) -> Result<Payments> {
+        let mut payments = Payments::default();
         for table in self.keys.payments.iter().flat_map(|keys| keys.tables(&self.document)) {
             payments.rails.extend(Some(table.bare_rail()?).filter(|rail| rail.prepaid));
         }
@@ -248,9 +254,7 @@ impl Config {
             return Err(document.mistake(&["cors_origins"], fault));
         }
         server = keys.cors_origins.iter().fold(server, Server::allow_origin);
-        let destinations = keys.outbound.allow.iter().map(|allowed| allowed.parse()).collect::<Result<Vec<_>, _>>();
-        let destinations = destinations.map_err(|fault| document.mistake(&["outbound", "allow"], fault))?;
-        server = destinations.iter().cloned().fold(server, Server::allow_private_destination);
+        server = self.destinations()?.into_iter().fold(server, Server::allow_private_destination);
         server = keys.auth.apply(server, document)?;
         for name in &keys.allowed_hosts {
             if name.is_empty() || name.contains([':', '/', '*', ' ']) {
@@ -264,18 +268,42 @@ impl Config {
             let fault = |_| document.mistake(&["trusted_proxies"], format!("{proxy:?} is not an address or a network"));
             server = server.trust_proxy(network.map_err(fault)?);
         }
+        let payments = keys.payments.as_ref().map(|keys| keys.build(document)).transpose()?.unwrap_or_default();
+        server = server.payments(payments.clone()).mesh(keys.mesh.build(document)?);
+        Ok(self.agents(host, hidden, Some(payments)).await?.into_iter().fold(server, Server::agent))
+    }
+
+    fn destinations(&self) -> Result<Vec<Destination>> {
+        let destinations = self.keys.outbound.allow.iter().map(|allowed| allowed.parse()).collect::<Result<_, _>>();
+        destinations.map_err(|fault| self.document.mistake(&["outbound", "allow"], fault))
+    }
+
+    /// The file's agents. With no `payments` they are only to be described.
+    pub(crate) async fn agents(
+        &self,
+        host: &Host,
+        hidden: &[String],
+        payments: Option<Payments>,
+    ) -> Result<Vec<Agent>> {
+        let Self { keys, document } = self;
         if keys.agents.is_empty() {
             return Err(document.mistake(&["agents"], "there is none; add [agents.NAME.skills.NAME] with a command"));
         }
-        let (host, hidden, output_limit) = (host.clone(), hidden.to_vec(), keys.limits.task_size);
-        let outbound = Arc::new(Outbound::unguarded());
-        let payments = keys.payments.as_ref().map(|keys| keys.build(document)).transpose()?.unwrap_or_default();
-        server = server.payments(payments.clone());
-        let mut shared = Shared { payments, host, hidden, output_limit, destinations, outbound, pools: Vec::new() };
+        let mut shared = Shared {
+            will_serve: payments.is_some(),
+            payments: payments.unwrap_or_default(),
+            host: host.clone(),
+            hidden: hidden.to_vec(),
+            output_limit: keys.limits.task_size,
+            destinations: self.destinations()?,
+            outbound: Arc::new(Outbound::unguarded()),
+            pools: Vec::new(),
+        };
+        let mut agents = Vec::new();
         for (id, agent) in document.in_file_order(&["agents"], &keys.agents) {
             let did = self.did_of(id)?;
-            server = server.agent(did.into_iter().fold(agent.build(id, document, &mut shared).await?, Agent::did));
+            agents.push(did.into_iter().fold(agent.build(id, document, &mut shared).await?, Agent::did));
         }
-        Ok(server)
+        Ok(agents)
     }
 }

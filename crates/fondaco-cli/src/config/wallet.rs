@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Context, Result};
 use fondaco::{
+    client::Wallet,
     identity::{Identity, secret::resolve},
     pay::{
         Budget, Ledger, Network,
         ap2::Grant,
-        evm::{Key, parse_address},
+        evm::{Key, Payer, parse_address},
     },
 };
 use serde::Deserialize;
@@ -41,11 +42,19 @@ struct MandateKeys {
     name: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct WalletFile {
     pub(crate) key: Key,
     pub(crate) budget: Budget,
     pub(crate) nodes: Vec<(Network, Url)>,
     pub(crate) mandate: Option<(Grant, Identity)>,
+}
+
+impl WalletFile {
+    pub(crate) fn into_wallet(self, book: Ledger) -> Wallet {
+        let wallet = Wallet::new(Payer::new(self.key, self.nodes), self.budget, book);
+        self.mandate.into_iter().fold(wallet, |wallet, (grant, agent)| wallet.bound_by(grant, agent))
+    }
 }
 
 pub(crate) fn read_wallet(path: &Path) -> Result<WalletFile> {

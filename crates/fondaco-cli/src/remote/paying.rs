@@ -13,7 +13,7 @@ use fondaco::{
         http::{Method, Request, header::CONTENT_TYPE},
         receipt_of,
     },
-    pay::{self, Budget, Money, Receipt, Terms, evm::Payer, keys, scheme},
+    pay::{self, Budget, Money, Receipt, Terms, keys, scheme},
 };
 use serde_json::Value;
 
@@ -21,11 +21,7 @@ use super::{Exit, call::prompt, harmless};
 use crate::config::{open_spending, read_wallet};
 
 pub(super) async fn wallet(path: &Path, may_ask: bool) -> Result<Wallet> {
-    let file = read_wallet(path)?;
-    let mut wallet = Wallet::new(Payer::new(file.key, file.nodes), file.budget, open_spending().await?);
-    if let Some((grant, agent)) = file.mandate {
-        wallet = wallet.bound_by(grant, agent);
-    }
+    let wallet = read_wallet(path)?.into_wallet(open_spending().await?);
     if !(may_ask && io::stdin().is_terminal()) {
         return Ok(wallet);
     }

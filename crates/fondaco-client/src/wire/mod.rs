@@ -102,6 +102,8 @@ impl Endpoint {
     }
 
     pub(crate) async fn call(&self, client: &Client, call: &Call) -> Result<Response, Error> {
+        let escorted = client.escorted(call).await?;
+        let call = escorted.as_ref().unwrap_or(call);
         let (headers, most) = (self.headers(client, None), client.shared.settings.most_bytes);
         let Some(wire) = self.json_wire() else {
             #[cfg(feature = "grpc")]
@@ -121,6 +123,8 @@ impl Endpoint {
     }
 
     pub(crate) async fn open(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<Events, Error> {
+        let escorted = client.escorted(call).await?;
+        let call = escorted.as_ref().unwrap_or(call);
         let (headers, most) = (self.headers(client, last_id), client.shared.settings.most_bytes);
         let Some(wire) = self.json_wire() else {
             #[cfg(feature = "grpc")]

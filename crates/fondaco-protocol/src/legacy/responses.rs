@@ -114,11 +114,14 @@ fn read_update(form: Form, json: &str) -> Result<StreamResponse<'static>, Error>
     Ok(match update {
         OldUpdate::Task(task) => StreamResponse::Task(Cow::Owned(task.into_task(form)?)),
         OldUpdate::Message(message) => StreamResponse::Message(Cow::Owned(message.translate(form)?)),
-        OldUpdate::StatusUpdate(OldTask { id, context_id, status, .. }) => StreamResponse::StatusUpdate(StatusUpdate {
-            task_id: id.into(),
-            context_id: context_id.into(),
-            status: status.translate(form)?,
-        }),
+        OldUpdate::StatusUpdate(OldTask { id, context_id, status, metadata, .. }) => {
+            StreamResponse::StatusUpdate(StatusUpdate {
+                task_id: id.into(),
+                context_id: context_id.into(),
+                status: status.translate(form)?,
+                metadata,
+            })
+        }
         OldUpdate::ArtifactUpdate(OldTask { id, context_id, artifact, append, last_chunk, .. }) => {
             let artifact = Cow::Owned(artifact.translate(form)?);
             StreamResponse::ArtifactUpdate(ArtifactUpdate {

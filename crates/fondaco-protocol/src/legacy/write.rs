@@ -73,6 +73,7 @@ impl Serialize for Payload<'_> {
                 "contextId" => update.context_id;
                 "status" => Legacy(form, &update.status);
                 "final" => !update.status.state.is_active();
+                "metadata" => update.metadata, if !update.metadata.is_empty();
             },
             StreamResponse::ArtifactUpdate(update) => object! { serializer;
                 "kind" => "artifact-update", if form == JsonRpc;

@@ -116,6 +116,7 @@ fn update(given: pb::StreamResponse) -> Result<StreamResponse<'static>, Error> {
             task_id: it.task_id.into(),
             context_id: it.context_id.into(),
             status: status(it.status)?,
+            metadata: metadata(it.metadata)?,
         }),
         Payload::ArtifactUpdate(it) => StreamResponse::ArtifactUpdate(ArtifactUpdate {
             task_id: it.task_id.into(),

@@ -122,7 +122,7 @@ fn update(response: &StreamResponse) -> pb::StreamResponse {
             task_id: update.task_id.to_string(),
             context_id: update.context_id.to_string(),
             status: Some(status(&update.status)),
-            metadata: None,
+            metadata: metadata(&update.metadata),
         }),
         StreamResponse::ArtifactUpdate(update) => Payload::ArtifactUpdate(pb::TaskArtifactUpdateEvent {
             task_id: update.task_id.to_string(),

@@ -27,8 +27,8 @@ use uuid::Uuid;
 pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
-    Access, After, Claim, Held, Item, Lease, Lookup, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
-    Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, After, Claim, Held, Item, Lease, Lookup, Mark, News, Next, Outcome, Page, Posting, Query, Record, Result,
+    Scope, Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -121,6 +121,10 @@ impl Store for Postgres {
 
     async fn lengths(&self, ids: Vec<TaskId>) -> Result<Vec<u64>> {
         reads::lengths(&self.readers, &ids).await
+    }
+
+    async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
+        reads::scan(&self.readers, mark, limit).await
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {

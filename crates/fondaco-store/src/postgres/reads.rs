@@ -11,7 +11,7 @@ use super::{
     pool::{PATIENT, PROMPT, Pool},
 };
 use crate::{
-    Head, Identity, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
+    Head, Identity, Mark, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
     record::{RECORD_COLUMNS, context_millis},
     segment::READ_BYTES,
 };
@@ -48,6 +48,15 @@ pub(super) async fn orphans(pool: &Pool, limit: usize) -> Result<Vec<Record>> {
          WHERE stage < 3 AND holder <> ALL (ARRAY(SELECT id FROM fondaco.leases)) ORDER BY updated LIMIT $1"
     );
     Ok(pool.query(PATIENT, &sql, &[&(limit as i64)]).await?.iter().map(record).collect())
+}
+
+pub(super) async fn scan(pool: &Pool, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
+    let sql = format!("SELECT {RECORD_COLUMNS} FROM fondaco.tasks WHERE id > $1 ORDER BY id LIMIT $2");
+    let records = Vec::from_iter(
+        pool.query(PATIENT, &sql, &[&Uuid::from_u128(mark.0), &(limit as i64)]).await?.iter().map(record),
+    );
+    let last = records.last().map_or(mark, |last| Mark(last.identity.id.0.as_u128()));
+    Ok((records, last))
 }
 
 pub(super) async fn lengths(pool: &Pool, ids: &[TaskId]) -> Result<Vec<u64>> {

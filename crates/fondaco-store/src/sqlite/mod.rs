@@ -33,8 +33,8 @@ use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{balances::Funds, claims::Claims, owners::Owners, threads::Threads};
 use crate::{
-    Access, Claim, Held, Item, Lease, Lookup, Move, News, Next, Outcome, Page, Posting, Query, Record, Result, Scope,
-    Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, Claim, Held, Item, Lease, Lookup, Mark, Move, News, Next, Outcome, Page, Posting, Query, Record, Result,
+    Scope, Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -243,6 +243,10 @@ impl Store for Sqlite {
                 ids.iter().map(|id| Ok(reads::find(connection, *id)?.map_or(0, |task| task.seq))).collect()
             })
             .await
+    }
+
+    async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
+        self.readers.run(move |connection| reads::scan(connection, mark, limit)).await
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {

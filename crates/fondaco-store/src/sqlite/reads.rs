@@ -10,7 +10,7 @@ use super::{
     owners::{Entry, Owners, Young},
 };
 use crate::{
-    Cursor, Head, Identity, Lease, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
+    Cursor, Head, Identity, Lease, Mark, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
     id::millis_of,
     record::{RECORD_COLUMNS, context_millis},
     segment::READ_BYTES,
@@ -44,6 +44,16 @@ pub(super) fn find(connection: &Connection, id: TaskId) -> Result<Option<Record>
 pub(super) fn orphans(connection: &Connection, lease: Lease, limit: usize) -> Result<Vec<Record>> {
     let mut statement = select_records(connection, "stage < 5 AND stage < 3 AND holder <> ? ORDER BY updated LIMIT ?")?;
     Ok(statement.query_map(params![lease.0, limit], record)?.collect::<rusqlite::Result<_>>()?)
+}
+
+pub(super) fn scan(connection: &Connection, mut mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
+    let sql = ["SELECT ", RECORD_COLUMNS, ", key FROM tasks WHERE key > ? ORDER BY key LIMIT ?"].concat();
+    let mut statement = connection.prepare_cached(&sql)?;
+    let records = statement.query_map(params![mark.0 as i64, limit], |row| {
+        mark = Mark(row.get::<_, i64>("key")? as u128);
+        record(row)
+    });
+    Ok((records?.collect::<rusqlite::Result<_>>()?, mark))
 }
 
 pub(super) fn segments(connection: &Connection, span: Span) -> Result<Vec<(u64, Segment)>> {

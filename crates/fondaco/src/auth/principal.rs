@@ -26,6 +26,9 @@ pub struct Principal {
     pub values: Metadata,
     /// Whether the caller is an agent that the operator trusts.
     pub trusted_peer: bool,
+    /// The mesh peer whose signed envelope each of its messages must come in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signs_as: Option<String>,
     /// What it may do.
     pub rights: Rights,
     /// Set on purpose, so that an owner that is empty by mistake is refused.
@@ -58,6 +61,11 @@ impl Principal {
     /// Marks it as a trusted peer.
     pub fn trusted_peer(self) -> Self {
         Self { trusted_peer: true, ..self }
+    }
+
+    /// Takes its messages only in envelopes that this mesh peer has signed.
+    pub fn signs_as(self, peer: impl Into<String>) -> Self {
+        Self { signs_as: Some(peer.into()), ..self }
     }
 
     /// Sets its rights.

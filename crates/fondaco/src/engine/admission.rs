@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use fondaco_mesh::Limit;
 use fondaco_protocol::{
     Error, ErrorKind, Event, Message, Micros, Role, SendMessageRequest, TaskState, TurnRequest, Version,
 };
 use fondaco_store::{Claim, Identity, TaskId, time_ordered_id};
 
 use super::{
-    Caller, Engine, Sale, checkout::answers_an_offer, duplicates, replay::Replay, run::End, store_failed,
+    Caller, Cause, Engine, Sale, checkout::answers_an_offer, duplicates, replay::Replay, run::End, store_failed,
     store_unavailable, task_id, updates::Following, validation,
 };
 use crate::Skill;
@@ -21,11 +22,13 @@ impl Engine {
         mut request: SendMessageRequest,
     ) -> Result<Following, Error> {
         // The examples of x402 leave it out.
-        if request.message.message_id.is_empty()
-            && caller.version == Version::Legacy
-            && answers_an_offer(&request.message)
-        {
-            request.message.message_id = time_ordered_id(Micros::now()).into();
+        let needs_no_id =
+            caller.cover.needs_no_id || (caller.version == Version::Legacy && answers_an_offer(&request.message));
+        if needs_no_id && request.message.message_id.is_empty() {
+            request.message.message_id = duplicates::id_for(caller, &request.message)?;
+        }
+        if let Some(header) = &caller.cover.trace_parent {
+            request.metadata.insert("traceparent".into(), serde_json::Value::from(header.as_str()).into());
         }
         validation::check(caller, &request)?;
         let SendMessageRequest { message, configuration, metadata, .. } = request;
@@ -46,7 +49,9 @@ impl Engine {
             accepted_output_modes,
             extensions: caller.extensions.clone(),
             caller_values: principal.map(|it| it.values.clone()).unwrap_or_default(),
-            from_trusted_peer: principal.is_some_and(|it| it.trusted_peer),
+            from_trusted_peer: principal.is_some_and(|it| it.trusted_peer) || caller.peer().is_some(),
+            note: None,
+            wants_task: caller.cover.is_plain || caller.arrival.is_some(),
         });
         let following = match request.message.task_id.as_deref().map(task_id).transpose()? {
             None => self.open_task(caller, request, claim).await,
@@ -62,29 +67,66 @@ impl Engine {
     async fn open_task(
         self: &Arc<Self>,
         caller: &Caller<'_>,
-        request: Box<TurnRequest>,
+        mut request: Box<TurnRequest>,
         claim: Option<Claim>,
     ) -> Result<Following, Error> {
         let skill = caller.skill_for(&request.message)?;
-        skill.check(&request.message, true)?;
+        if caller.cover.is_plain {
+            skill.fit(&mut request.message, true);
+        }
+        request.note = caller.note_of_arrival(Some(skill));
         let context = request.message.context_id.clone().unwrap_or_else(|| time_ordered_id(request.at).into());
         let task =
             Identity { id: TaskId::new(request.at), scope: caller.scope.clone(), skill: skill.id.clone(), context };
         let replay = Replay::empty(Arc::new(task));
+        if let Some(limit) = caller.limit_on(skill) {
+            return Box::pin(self.turn_down(caller, replay, request, claim, limit)).await;
+        }
+        skill.check(&request.message, true)?;
         match skill.tariff {
             Some(_) => Box::pin(self.check_out(caller, skill, replay, request, claim)).await,
             None => self.begin(caller, skill, replay, request, claim, None).await,
         }
     }
 
+    /// Rejects a new task, before any work or charge.
+    async fn turn_down(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        mut replay: Replay,
+        request: Box<TurnRequest>,
+        claim: Option<Claim>,
+        limit: Limit,
+    ) -> Result<Following, Error> {
+        validation::check_parts(&request.message)?;
+        let message = request.message.clone();
+        // A retry may have less left than the run that it started.
+        if let Some(original) = self.claimant_of(claim).await? {
+            return self.repeat(caller, &message, original).await;
+        }
+        let events = [Event::Received(request), Cause::Limit(limit).to_event(TaskState::Rejected)];
+        let (run, _) = self.say(caller, &mut replay, events, None).await?;
+        run.accepted().await.map_err(|_| store_unavailable())?;
+        Ok(Following { is_answered: true, ..self.follow_run(replay, run) })
+    }
+
+    pub(super) async fn claimant_of(&self, claim: Option<Claim>) -> Result<Option<TaskId>, Error> {
+        let Some(claim) = claim else { return Ok(None) };
+        self.store.claimant(claim.fingerprint).await.map_err(store_failed)
+    }
+
     async fn continue_task(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         id: TaskId,
-        request: Box<TurnRequest>,
+        mut request: Box<TurnRequest>,
         claim: Option<Claim>,
     ) -> Result<Following, Error> {
         let record = self.load_for(caller, id).await?;
+        if let Some(skill) = caller.agent.skill(&record.identity.skill).filter(|_| caller.cover.is_plain) {
+            skill.fit(&mut request.message, false);
+        }
+        request.note = caller.note_of_arrival(None);
         let message = &request.message;
         if message.context_id.as_ref().is_some_and(|context| *context != record.identity.context) {
             return Err(Error::invalid("message.contextId", "the task belongs to another context"));
@@ -132,14 +174,14 @@ impl Engine {
     ) -> Result<Following, Error> {
         validation::check_parts(&request.message)?;
         let named_context = request.message.context_id.is_some();
-        let named_task = replay.seq > 0;
+        let (named_task, may_reply) = (replay.seq > 0, skill.traits.may_reply && !request.wants_task);
         let slot = match self.check_storage(caller).await.and_then(|()| self.take_slot(caller.meter())) {
             Ok(slot) => slot,
             Err(full) => return Box::pin(self.repeat_or(caller, &request.message, claim, full)).await,
         };
         let run = self.start_turn(slot, skill, &mut replay, Some(Event::Received(request)), claim, sale)?;
         let Err(end) = run.accepted().await else {
-            return Ok(Following { may_reply: skill.traits.may_reply && !named_task, ..self.follow_run(replay, run) });
+            return Ok(Following { may_reply: may_reply && !named_task, ..self.follow_run(replay, run) });
         };
         // The fold has filled in both ids, so take out again those that the caller left out.
         let mut message = replay.fold.into_task().history.pop().unwrap_or_default();
@@ -162,13 +204,7 @@ impl Engine {
         claim: Option<Claim>,
         refusal: Error,
     ) -> Result<Following, Error> {
-        let Some(claim) = claim else { return Err(refusal) };
-        self.repeat(
-            caller,
-            message,
-            self.store.claimant(claim.fingerprint).await.map_err(store_failed)?.ok_or(refusal)?,
-        )
-        .await
+        self.repeat(caller, message, self.claimant_of(claim).await?.ok_or(refusal)?).await
     }
 
     /// Answers a retry with the task that the message started or continued.
@@ -189,7 +225,8 @@ impl Engine {
         }
         let has_reported = task.history.len() > 1 || task.status.message.is_some() || !task.artifacts.is_empty();
         let may_reply = caller.agent.skill(&replay.task.skill).is_some_and(|skill| skill.traits.may_reply);
-        let may_reply = replay.head.replied || (may_reply && !has_reported);
+        let may_reply =
+            replay.head.replied || (may_reply && !has_reported && !caller.cover.is_plain && caller.arrival.is_none());
         Ok(Following { may_reply, ..self.follow(replay) })
     }
 }

@@ -3,10 +3,12 @@
 use std::{net::IpAddr, sync::Arc};
 
 use fondaco_identity::envelope::{self, Envelope};
-use fondaco_protocol::{Call, Error, ErrorKind, Version};
+use fondaco_mesh::{Arrival, SKILLS_EXTENSION};
+use fondaco_protocol::{Call, Error, ErrorKind, Micros, Version};
 use fondaco_store::{Identity, Record, Scope, TaskId};
+use serde_json::Value;
 
-use super::{Engine, Meter, nonces::Nonce, store_failed, task_id};
+use super::{Engine, Meter, store_failed, task_id};
 use crate::{
     Principal, Right, Senders, Skill,
     agent::Served,
@@ -31,7 +33,24 @@ pub(crate) struct Caller<'a> {
     pub(crate) version: Version,
     /// URIs of the agent's extensions that the caller has activated.
     pub(crate) extensions: Vec<String>,
+    pub(crate) cover: Cover,
+    /// The mesh envelope, once it has been let in.
+    pub(super) arrival: Option<Box<Arrival>>,
     pub(super) unflushed_nonce: Option<u64>,
+}
+
+/// What came beside a message, and not in it.
+#[derive(Default)]
+pub(crate) struct Cover {
+    /// A mesh envelope, and the hash of the request that it came with.
+    pub(crate) envelope: Option<(String, String)>,
+    pub(crate) trace_parent: Option<String>,
+    pub(crate) idempotency_key: Option<String>,
+    /// Whether the binding lets a message come with no id.
+    pub(crate) needs_no_id: bool,
+    /// Whether the binding knows only an input and an output. The message is then one data part, a payment comes with
+    /// it or not at all, and the answer is always a task.
+    pub(crate) is_plain: bool,
 }
 
 /// What a binding found of a request's signature.
@@ -86,6 +105,8 @@ impl<'a> Caller<'a> {
             scope,
             version: Version::Current,
             extensions: Vec::new(),
+            cover: Cover::default(),
+            arrival: None,
             unflushed_nonce: None,
         })
     }
@@ -115,6 +136,8 @@ impl<'a> Caller<'a> {
     pub(super) fn skill_for(&self, message: &fondaco_protocol::Message) -> Result<&'a Arc<Skill>, Error> {
         let shown = || Vec::from_iter(self.agent.skills.iter().filter(|it| self.sees(it)).map(|it| &*it.id)).join(", ");
         let named = message.metadata.get("skill").map(|named| named.parse::<String>().unwrap_or_default());
+        let agboss = || Some(message.metadata.get(SKILLS_EXTENSION)?.parse::<Value>().ok()?["skill"].as_str()?.into());
+        let named = named.or_else(agboss);
         match named.map_or(self.agent.skills.first(), |id| self.agent.skill(&id)) {
             Some(skill) if self.sees(skill) => Ok(skill),
             Some(skill) if !skill.extended_only => {
@@ -141,7 +164,7 @@ impl<'a> Caller<'a> {
         needed.into_iter().flatten().try_for_each(|right| self.check_right(right))
     }
 
-    fn check_right(&self, right: Right) -> Result<(), Error> {
+    pub(crate) fn check_right(&self, right: Right) -> Result<(), Error> {
         match self.visitor.principal().is_none_or(|it| it.rights.has(right)) {
             true => Ok(()),
             false => Err(forbidden(format!("The caller lacks the right `{}`", right.name()))),
@@ -183,10 +206,10 @@ impl Engine {
         signature: Signature,
     ) -> Result<(), Error> {
         caller.check_rights(call)?;
-        match &caller.setup.auth.signed {
-            Some(verifier) => Box::pin(self.check_signature(verifier, caller, call, signature)).await,
-            None => Ok(()),
+        if let Some(verifier) = &caller.setup.auth.signed {
+            Box::pin(self.check_signature(verifier, caller, call, signature)).await?;
         }
+        self.let_envelope_in(caller, call).await
     }
 
     /// The same for the `payments/*` methods, which need the right to read or else that to send.
@@ -230,10 +253,11 @@ impl Engine {
             caller.meter().count_request()?;
         }
         // Last, so that forgeries take no room.
-        match self.claim_nonce(&envelope, matches!(call, Call::Send(_) | Call::Stream(_))).await? {
-            Nonce::Taken => {}
-            Nonce::Riding(number) => caller.unflushed_nonce = Some(number),
-            Nonce::Used => return refuse(&"The envelope's nonce has been used before"),
+        let nonce = ["nonce", &envelope.sender, &envelope.nonce.to_ascii_lowercase()].join(" ");
+        // Until it can no longer be fresh, even by a replica's clock that is as far behind as a sender's may be.
+        let expires = Micros((envelope.timestamp + 2 * envelope::SKEW_MILLIS) * 1000);
+        if !self.claim_nonce(caller, call, &nonce, expires).await? {
+            return refuse(&"The envelope's nonce has been used before");
         }
         // An owner without a tenant stands for one, so that a new DID brings it no new storage.
         let (agent, tenant) = (caller.scope.agent.clone(), caller.scope.account().into());

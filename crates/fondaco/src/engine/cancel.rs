@@ -1,12 +1,12 @@
 //! Ending a task on its caller's word.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use fondaco_protocol::{Error, ErrorKind, Event, Task, TaskRequest, TaskState};
 use fondaco_store::{After, Record, TaskId};
 
 use super::{
-    Account, Caller, Engine, Run, Sale,
+    Account, Caller, Engine, Phase, Run, Sale,
     checkout::MOST_RACES,
     run::{End, Start},
     status_saying, store_failed, store_unavailable, task_id,
@@ -29,13 +29,30 @@ impl Engine {
             if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved()) {
                 on_cancel(saved);
             }
-            let mut task = fold.into_task();
+            let mut task = self.reported(&caller.agent.id, fold).await;
             if !caller.may_read() {
                 (task.history, task.artifacts) = Default::default();
             }
             return Ok(task);
         }
         Err(store_unavailable())
+    }
+
+    /// Cancels a task whose caller has gone, on a binding where that means a cancel.
+    pub(super) async fn cancel_deserted(self: Arc<Self>, id: TaskId) {
+        // A payment that is being settled holds a cancel off.
+        for _ in 0..600 {
+            let Ok(Some(record)) = self.store.find(id).await else { return };
+            if record.head.state.is_final() || self.has_reached(Phase::Draining) {
+                return;
+            }
+            if let Ok(run) = self.start_cancel(record, Event::status(TaskState::Canceled, None)).await
+                && run.accepted().await.is_ok()
+            {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Ends a metered task whose payment can be held no longer. Says whether there was such a task.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use fondaco_mesh::Limit;
 use fondaco_protocol::{Event, Json, Message, Micros, Role, TaskState};
 use fondaco_store::time_ordered_id;
 use serde_json::Value;
@@ -19,6 +20,7 @@ pub(crate) enum Cause {
     Interrupted,
     RepeatedTooOften(u32),
     SkillGone,
+    Limit(Limit),
 }
 
 impl Cause {
@@ -32,14 +34,18 @@ impl Cause {
             Self::Interrupted => ("interrupted", "The server stopped while the task was running.".into()),
             Self::RepeatedTooOften(runs) => ("interrupted", format!("The server stopped during each of {runs} runs.")),
             Self::SkillGone => ("interrupted", "The server stopped, and no longer has this skill.".into()),
+            Self::Limit(limit) => ("limit", limit.words().unwrap_or_default().into()),
         }
     }
 
-    pub(super) fn to_event(&self) -> Event {
+    pub(super) fn to_event(&self, state: TaskState) -> Event {
         let (code, words) = self.describe();
         let mut message = Message::from(words);
         message.metadata.insert(format!("{RESERVED_PREFIX}cause"), Value::from(code).into());
-        status_saying(TaskState::Failed, message, None)
+        if let Self::Limit(limit) = self {
+            limit.add_to(&mut message);
+        }
+        status_saying(state, message, None)
     }
 }
 

@@ -49,7 +49,8 @@ impl Engine {
         mut request: Box<TurnRequest>,
         mut claim: Option<Claim>,
     ) -> Result<Following, Error> {
-        let needs_extension = skill.tariff.as_ref().is_some_and(|tariff| tariff.needs_extension);
+        let needs_extension =
+            skill.tariff.as_ref().is_some_and(|tariff| tariff.needs_extension) && !caller.cover.is_plain;
         if needs_extension && !caller.extensions.iter().any(|uri| keys::EXTENSIONS.contains(&uri.as_str())) {
             let cause = format!("This skill needs the extension {}; name it in A2A-Extensions", keys::EXTENSIONS[0]);
             return Err(Error::new(ErrorKind::ExtensionSupportRequired, cause));
@@ -78,6 +79,14 @@ impl Engine {
                         Err(full) => return Err(full),
                     };
                     (self.start_turn(slot, skill, &mut replay, Some(opening), claim, Some(sale))?, false)
+                }
+                // Its payment will come as a new task, so an offer that was kept would only take room.
+                Step::Say(event) if is_new && caller.cover.is_plain => {
+                    let Some(original) = self.claimant_of(claim).await? else {
+                        [opening, event].into_iter().for_each(|event| drop(replay.fold.apply(event)));
+                        return Ok(self.follow(replay));
+                    };
+                    return self.repeat(caller, message, original).await;
                 }
                 Step::Say(event) => match self.say(caller, &mut replay, [opening, event], claim).await {
                     Ok(said) => said,
@@ -204,7 +213,11 @@ impl Engine {
                 }
                 None => Offer::default(),
             };
-            self.gate.add_proofs(&mut account.offer, tariff, &earlier, &nonce).await?;
+            if !caller.cover.is_plain {
+                self.gate.add_proofs(&mut account.offer, tariff, &earlier, &nonce).await?;
+            } else {
+                account.offer.accepts.retain(|terms| terms.scheme != scheme::PROOF);
+            }
         }
         if account.offer.is_empty() {
             return Err(needs_credentials());
@@ -228,10 +241,7 @@ impl Engine {
     ) -> Result<Step, Error> {
         let (task, state) = (&replay.task, replay.fold.lifecycle().state());
         let inner = |message: &Message| payment_in(message).map(|payment| payment.payload);
-        let claimant = match claim {
-            Some(claim) => self.store.claimant(claim.fingerprint).await.map_err(store_failed)?,
-            None => None,
-        };
+        let claimant = self.claimant_of(claim).await?;
         let sent = inner(message);
         if claimant == Some(task.id)
             || (sent.is_some() && replay.fold.task().history.iter().any(|earlier| inner(earlier) == sent))
@@ -263,7 +273,7 @@ impl Engine {
     }
 
     /// Logs a message and the gate's answer in one write, with no turn. Says whether the answer is an offer.
-    async fn say(
+    pub(super) async fn say(
         &self,
         caller: &Caller<'_>,
         replay: &mut Replay,

@@ -143,7 +143,7 @@ impl Courier {
         event: &Event,
     ) -> Result<Option<Vec<u8>>, Error> {
         let ends_turn = event.transition().is_some_and(|(state, _)| !state.is_active());
-        if settings.legacy && !ends_turn && !is_bare_start(event) {
+        if matches!(event, Event::Noted(_)) || (settings.legacy && !ends_turn && !is_bare_start(event)) {
             return Ok(None);
         }
         let id = task.id.reveal();

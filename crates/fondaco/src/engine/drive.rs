@@ -2,6 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use fondaco_mesh::Limit;
 use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::Claim;
 use futures_util::FutureExt;
@@ -106,11 +107,20 @@ fn join_line(turn: &Turn, meter: &Arc<Meter>) -> Option<oneshot::Receiver<Place>
 }
 
 async fn drive(turn: Turn, gate: Gate) {
+    let Some(time) = turn.callers_deadline().map(Micros::time_left) else { return work(&turn, gate).await };
+    // Time in a queue counts too.
+    if time.is_zero() || Box::pin(tokio::time::timeout(time, work(&turn, gate))).await.is_err() {
+        turn.fail(&Cause::Limit(Limit::new(Limit::DEADLINE)));
+    }
+}
+
+async fn work(turn: &Turn, gate: Gate) {
     let (run, skill) = (&turn.0.run, &turn.0.skill);
-    if !matches!(gate, Gate::Open) && !Box::pin(pass(&turn, gate)).await {
+    if !matches!(gate, Gate::Open) && !Box::pin(pass(turn, gate)).await {
         return;
     }
-    let work = AssertUnwindSafe(async { finish(&turn, (skill.function)(turn.clone()).await) }).catch_unwind();
+    skill.timeout.map(|limit| turn.0.times_out.set(Micros::now().plus(limit)));
+    let work = AssertUnwindSafe(async { finish(turn, (skill.function)(turn.clone()).await) }).catch_unwind();
     let ended = match skill.timeout {
         None => work.await,
         Some(limit) => match Box::pin(tokio::time::timeout(limit, work)).await {
@@ -122,6 +132,7 @@ async fn drive(turn: Turn, gate: Gate) {
     match ended {
         Ok(Ok(())) => return,
         Ok(Err(stop)) if matches!(*stop.0, Reason::Over) => {}
+        Ok(Err(ref stop)) if let Some(limit) = stop.limit() => return turn.fail(&Cause::Limit(limit.clone())),
         Ok(Err(error)) => tracing::error!(task = ?run.task.id, skill = %skill.id, "{:?}", format!("{error:?}")),
         Err(_) => tracing::error!(task = ?run.task.id, skill = %skill.id, "the skill panicked"),
     }

@@ -2,12 +2,12 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use fondaco_protocol::{Content, Json, Message, Metadata, Micros, is_credential};
+use fondaco_protocol::{Content, Error, Json, Message, Metadata, Micros, is_credential};
 use fondaco_store::{Claim, Scope};
 use sha2::{Digest as _, Sha256};
 use uuid::{Uuid, Variant};
 
-use super::Caller;
+use super::{Caller, validation::check_id};
 use crate::free_form::meaning;
 
 /// A retry may renew these, and its credentials.
@@ -15,6 +15,25 @@ const TRACE_KEYS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 pub(super) fn is_random_uuid(id: &str) -> bool {
     Uuid::try_parse(id).is_ok_and(|id| matches!(id.get_version_num(), 4 | 7) && id.get_variant() == Variant::RFC4122)
+}
+
+/// The id of a message that came with none: the same for the same idempotency key, and otherwise fresh.
+pub(super) fn id_for(caller: &Caller, message: &Message) -> Result<String, Error> {
+    let task = message.task_id.as_deref().unwrap_or_default();
+    match (&caller.cover.idempotency_key, caller.peer()) {
+        (Some(key), None) if caller.scope.is_anonymous() && !caller.setup.guard.local_only && !is_random_uuid(key) => {
+            Err(Error::invalid(
+                "idempotency-key",
+                "a repeat is handed the result, so a stranger's key must be a random UUID",
+            ))
+        }
+        (Some(key), _) => check_id("idempotency-key", key).map(|()| key_of(&caller.scope, &["key", task, key])),
+        (None, Some(peer)) => {
+            Ok(key_of(&caller.scope, &["step", task, &peer.issuer, &peer.origin.step.idempotency_key]))
+        }
+        // Of a version that a stranger claims nothing with, since no retry can have it.
+        (None, None) => Ok(format!("{:032x}", rand::random::<u128>() & !(0xf << 76))),
+    }
 }
 
 /// What a message claims, if it can have a duplicate at all.
@@ -30,6 +49,8 @@ pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Dur
     // A duplicate is handed the task, so among strangers far more than the id has to match.
     if scope.is_anonymous() {
         match caller.visitor.address {
+            // Its retry may come from another of its replicas.
+            _ if let Some(peer) = caller.peer() => digest.add(format!("peer {}", peer.issuer).as_bytes()),
             Some(IpAddr::V4(address)) => digest.add(&address.octets()),
             Some(IpAddr::V6(address)) => digest.add(&address.octets()),
             None => digest.add(&[]),
@@ -38,8 +59,7 @@ pub(super) fn claim(caller: &Caller, message: &Message, now: Micros, window: Dur
         digest.add_content(message);
     }
     let fingerprint = u64::from_be_bytes(digest.0.finalize().as_chunks().0[0]);
-    let expires = Micros(now.0.saturating_add(window.as_micros().try_into().unwrap_or(i64::MAX)));
-    Some(Claim { fingerprint, expires })
+    Some(Claim { fingerprint, expires: now.plus(window) })
 }
 
 /// Whether `message` says the same as `first`, which is from a task's history.

@@ -8,7 +8,7 @@ use fondaco_protocol::{Error, ErrorKind, Event};
 use fondaco_store::{Identity, Span};
 
 use super::{
-    Engine, Phase, Run,
+    Engine, Phase, Run, replay,
     run::{Batch, Sight},
     shutting_down, store_unavailable,
 };
@@ -98,7 +98,7 @@ impl Feed {
     async fn next_from_store(&self) -> Result<Option<Batch>, Error> {
         let record = self.engine.load(&self.task.scope, self.task.id).await?;
         let span = Span { id: self.task.id, after: self.seq, through: record.seq, with_outputs: true };
-        let entries = self.engine.read(&record, span).await?;
+        let entries = replay::read(&*self.engine.store, &record, span).await?;
         let bytes = entries.iter().map(|entry| entry.weight).sum();
         let events: Vec<_> = entries.into_iter().map(|entry| entry.event).collect();
         Ok((!events.is_empty()).then_some(Batch { after: self.seq, events, bytes }))

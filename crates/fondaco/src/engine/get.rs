@@ -78,7 +78,8 @@ impl Engine {
     async fn get_from_store(&self, caller: &Caller<'_>, id: TaskId) -> Result<Arc<Snapshot>, Error> {
         let record = self.load_for(caller, id).await?;
         let Replay { fold, task, head, input_bytes, output_bytes, .. } = self.replay(&record, record.seq, true).await?;
-        let (snapshot, weight) = (Snapshot::new(fold.into_task()), input_bytes + output_bytes);
+        let (snapshot, weight) =
+            (Snapshot::new(self.reported(&task.scope.agent, fold).await), input_bytes + output_bytes);
         if head.state.is_final() {
             let finished = Finished { task, snapshot: snapshot.clone(), updated: head.updated, weight };
             self.finished.0.insert(id, finished);

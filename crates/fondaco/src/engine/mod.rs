@@ -1,6 +1,7 @@
 //! Everything behind the bindings: who may do what to which task, and running it.
 
 mod admission;
+mod arrival;
 mod budget;
 mod caller;
 mod cancel;
@@ -25,6 +26,7 @@ mod places;
 mod recovery;
 mod replay;
 mod replicas;
+mod reports;
 mod run;
 mod sale;
 mod updates;
@@ -52,6 +54,7 @@ pub(crate) use self::{
     meter::Meter,
     orders::Method as PaymentMethod,
     places::{Place, Places},
+    replay::Replay,
     run::{Refusal, Run},
     sale::{Account, Sale},
     updates::{Update, Updates},
@@ -71,7 +74,7 @@ pub(crate) struct Engine {
     pub(crate) meters: Meters,
     pub(crate) gate: Arc<Gate>,
     nonces: Batcher<Claim>,
-    store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     finished: FinishedTasks,
     webhooks_due: Notify,
     phase: AtomicU8,

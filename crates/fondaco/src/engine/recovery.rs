@@ -6,7 +6,7 @@ use fondaco_protocol::{Error, ErrorKind, Event, Micros, TaskState};
 use fondaco_store::{After, Record, Scope};
 
 use super::{Cause, Engine, Meter, Run, run::Start, sale::Ending, store_failed};
-use crate::{Skill, auth::TRUSTED_OWNER};
+use crate::{Skill, Turn, auth::TRUSTED_OWNER};
 
 /// How often a turn that is safe to repeat runs again.
 const MOST_RESTARTS: u32 = 3;
@@ -70,7 +70,14 @@ impl Engine {
         };
         let skill = match skill {
             Ok(skill) => skill,
-            Err(cause) => return Ok(self.fail_orphan(&record, replay.start(sale), &cause)),
+            Err(cause) => {
+                let run = self.fail_orphan(&record, replay.start(sale), &cause);
+                if let Some(skill) = self.setup().skill_of(&record.identity).filter(|_| !replay.fold.notes().is_empty())
+                {
+                    Turn::new(self.clone(), run.clone(), skill, &replay.fold).cancel_earlier_calls();
+                }
+                return Ok(run);
+            }
         };
         if !resumes {
             replay.output_bytes = replay.output_before_turn;

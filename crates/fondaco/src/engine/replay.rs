@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use fondaco_protocol::{Error, ErrorKind, Event, Fold};
-use fondaco_store::{After, Entry, Head, Identity, Record, Scope, Span, StoreError, TaskId};
+use fondaco_store::{After, Entry, Head, Identity, Record, Scope, Span, Store, StoreError, TaskId};
 
-use super::{Engine, Sale, run::Start, store_failed};
+use super::{Budget, Engine, Sale, run::Start, store_failed};
 
 /// A task as of one of its events.
 pub(crate) struct Replay {
@@ -24,6 +24,38 @@ impl Replay {
     pub(super) fn empty(task: Arc<Identity>) -> Self {
         let fold = Fold::new(task.id.reveal(), task.context.clone());
         Self { fold, task, head: Head::default(), seq: 0, input_bytes: 0, output_bytes: 0, output_before_turn: 0 }
+    }
+
+    /// The task as of event `through`, with or without its artifacts. What is read counts against `memory`.
+    pub(crate) async fn load(
+        store: &dyn Store,
+        record: &Record,
+        through: u64,
+        with_outputs: bool,
+        memory: Option<&Arc<Budget>>,
+    ) -> Result<Self, Error> {
+        let mut replay = Replay { head: record.head, ..Replay::empty(Arc::new(record.identity.clone())) };
+        let (mut share, mut weight) = (None, 0);
+        while replay.seq < through {
+            let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
+            let entries = read(store, record, span).await?;
+            weight += entries.iter().map(|entry| entry.weight).sum::<usize>();
+            memory.map(|memory| memory.cover(&mut share, weight)).transpose()?;
+            replay.seq = entries.last().map_or(through, |entry| entry.seq);
+            for Entry { seq, weight, event } in entries {
+                match event {
+                    Event::Received(_) => {
+                        replay.input_bytes += weight as u64;
+                        replay.output_before_turn = replay.output_bytes;
+                    }
+                    Event::Restarted { .. } => replay.output_bytes = replay.output_before_turn,
+                    _ => replay.output_bytes += weight as u64,
+                }
+                let damaged = |cause| StoreError::Damaged(format!("event {seq} of task {:?}: {cause}", span.id));
+                replay.fold.apply(event).map_err(|cause| store_failed(damaged(cause)))?;
+            }
+        }
+        Ok(replay)
     }
 
     /// Where a run that follows on from here begins.
@@ -53,30 +85,8 @@ impl Engine {
         self.replay(&self.load(&task.scope, task.id).await?, through, true).await
     }
 
-    /// The task as of event `through`, with or without its artifacts.
     pub(super) async fn replay(&self, record: &Record, through: u64, with_outputs: bool) -> Result<Replay, Error> {
-        let mut replay = Replay { head: record.head, ..Replay::empty(Arc::new(record.identity.clone())) };
-        let (mut share, mut weight) = (None, 0);
-        while replay.seq < through {
-            let span = Span { id: record.identity.id, after: replay.seq, through, with_outputs };
-            let entries = self.read(record, span).await?;
-            weight += entries.iter().map(|entry| entry.weight).sum::<usize>();
-            self.meters.whole.output_memory.cover(&mut share, weight)?;
-            replay.seq = entries.last().map_or(through, |entry| entry.seq);
-            for Entry { seq, weight, event } in entries {
-                match event {
-                    Event::Received(_) => {
-                        replay.input_bytes += weight as u64;
-                        replay.output_before_turn = replay.output_bytes;
-                    }
-                    Event::Restarted { .. } => replay.output_bytes = replay.output_before_turn,
-                    _ => replay.output_bytes += weight as u64,
-                }
-                let damaged = |cause| StoreError::Damaged(format!("event {seq} of task {:?}: {cause}", span.id));
-                replay.fold.apply(event).map_err(|cause| store_failed(damaged(cause)))?;
-            }
-        }
-        Ok(replay)
+        Replay::load(&*self.store, record, through, with_outputs, Some(&self.meters.whole.output_memory)).await
     }
 
     pub(super) async fn replay_unless_purged(
@@ -89,34 +99,34 @@ impl Engine {
             other => other.map(Some),
         }
     }
+}
 
-    /// The next events of `span`. There are none only if the rest is all output and that is not wanted.
-    pub(super) async fn read(&self, record: &Record, mut span: Span) -> Result<Vec<Entry>, Error> {
-        let wanted = span.after + 1..=span.through;
-        let mut entries = Vec::new();
-        let mut take = |found: &mut dyn Iterator<Item = fondaco_store::Result<Entry>>| {
-            for entry in found {
-                entries.extend(Some(entry.map_err(store_failed)?).filter(|entry| wanted.contains(&entry.seq)));
-            }
-            Ok::<_, Error>(entries.is_empty())
-        };
-        let (opening, mut found_none) = (&record.opening, true);
-        if span.after < opening.count() {
-            found_none = take(&mut opening.entries(opening.count(), span.with_outputs))?;
-            span.after = opening.count();
+/// The next events of `span`. There are none only if the rest is all output and that is not wanted.
+pub(super) async fn read(store: &dyn Store, record: &Record, mut span: Span) -> Result<Vec<Entry>, Error> {
+    let wanted = span.after + 1..=span.through;
+    let mut entries = Vec::new();
+    let mut take = |found: &mut dyn Iterator<Item = fondaco_store::Result<Entry>>| {
+        for entry in found {
+            entries.extend(Some(entry.map_err(store_failed)?).filter(|entry| wanted.contains(&entry.seq)));
         }
-        while found_none && span.after < span.through {
-            let segments = self.store.segments(span).await.map_err(store_failed)?;
-            if segments.is_empty() {
-                // The log cannot be short, so the task was purged while it was being read.
-                let may_be_output = !span.with_outputs && span.after > 0 && record.head.state.is_active();
-                return if may_be_output { Ok(entries) } else { Err(Error::task_not_found()) };
-            }
-            for (last_seq, segment) in segments {
-                found_none = take(&mut segment.entries(last_seq, span.with_outputs))?;
-                span.after = last_seq;
-            }
-        }
-        Ok(entries)
+        Ok::<_, Error>(entries.is_empty())
+    };
+    let (opening, mut found_none) = (&record.opening, true);
+    if span.after < opening.count() {
+        found_none = take(&mut opening.entries(opening.count(), span.with_outputs))?;
+        span.after = opening.count();
     }
+    while found_none && span.after < span.through {
+        let segments = store.segments(span).await.map_err(store_failed)?;
+        if segments.is_empty() {
+            // The log cannot be short, so the task was purged while it was being read.
+            let may_be_output = !span.with_outputs && span.after > 0 && record.head.state.is_active();
+            return if may_be_output { Ok(entries) } else { Err(Error::task_not_found()) };
+        }
+        for (last_seq, segment) in segments {
+            found_none = take(&mut segment.entries(last_seq, span.with_outputs))?;
+            span.after = last_seq;
+        }
+    }
+    Ok(entries)
 }

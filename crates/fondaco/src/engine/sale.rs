@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fondaco_mesh::Limit;
 use fondaco_pay::{Code, Entry, Fault, Network, Offer, Outcome, Receipt, Stage, ap2, keys, keys::status, unix_time};
 use fondaco_protocol::{Artifact, Error, ErrorKind, Event, Fold, Json, Lifecycle, Message, Micros, Part, TaskState};
 use serde::{Deserialize, Serialize};
@@ -233,6 +234,11 @@ impl Sale {
             _ if self.entry.tops_up => self.entry.advance(Stage::Credited),
             TaskState::Canceled if !self.entry.has_begun => self.entry.owe("canceled before the work began"),
             TaskState::Rejected => self.entry.owe("the agent rejected the task"),
+            // A buyer sets these limits, and could have work done for nothing by one that ends it just in time.
+            TaskState::Failed if self.entry.has_begun && words.as_ref().and_then(Limit::in_message).is_some() => {
+                self.entry.note = "a budget, a deadline or a hop limit stopped the work".into();
+                self.entry.advance(Stage::Review);
+            }
             // What ended an earlier turn may have been an answer too.
             TaskState::Failed if rules.has_delivered() || rules.turn() > 1 => {
                 self.entry.note = "the work failed after some output".into();

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use fondaco_protocol::{
-    Error, ErrorKind, Event, Fold, Message, SendMessageRequest, StreamResponse, Task, TaskRequest, TaskState,
+    Error, ErrorKind, Event, Fold, Message, Metadata, SendMessageRequest, StreamResponse, Task, TaskRequest, TaskState,
 };
 use fondaco_store::TaskId;
 
@@ -31,16 +31,57 @@ pub(crate) enum Update {
     /// The whole task as of the event with this number.
     Task(u64, Box<Task>),
     Reply(Box<Message>),
-    Events(Events),
+    /// With the run report, if they end a turn that has one.
+    Events(Events, Option<Metadata>),
 }
 
 /// A stream: the task or a reply, then the events up to the end of a turn.
 pub(crate) struct Updates {
-    pub(crate) task_id: String,
+    task_id: String,
     feed: Feed,
     opening: Option<Box<(Fold, bool)>>,
     history_length: usize,
+    /// For a task that may have a report: all of it so far but its output.
+    story: Option<Box<Fold>>,
+    /// Whether the gate has answered the message, so that the turn ends with the next events.
+    pub(crate) is_answered: bool,
+    /// Whether dropping it before its end cancels the task.
+    pub(crate) cancels_when_dropped: bool,
     _seat: Share,
+}
+
+impl Update {
+    /// As a stream shows it, with the number of each event.
+    pub(crate) fn show(&self, updates: &Updates, mut take: impl FnMut(Option<u64>, &StreamResponse)) {
+        match self {
+            Self::Task(seq, task) => take(Some(*seq), &StreamResponse::Task(Cow::Borrowed(task))),
+            Self::Reply(message) => take(None, &StreamResponse::Message(Cow::Borrowed(message))),
+            Self::Events(events, report) => {
+                for (seq, event) in events.iter() {
+                    let Some(mut response) = event.to_update(&updates.task_id, &updates.feed.task.context) else {
+                        continue;
+                    };
+                    if let (StreamResponse::StatusUpdate(update), Some(report)) = (&mut response, report)
+                        && seq == updates.feed.seq
+                    {
+                        update.metadata.clone_from(report);
+                    }
+                    take(Some(seq), &response);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Updates {
+    fn drop(&mut self) {
+        if self.cancels_when_dropped
+            && self.feed.ends_from.is_some()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(self.feed.engine.clone().cancel_deserted(self.feed.task.id));
+        }
+    }
 }
 
 impl Engine {
@@ -58,7 +99,9 @@ impl Engine {
         }
         Ok(match fold.direct_reply() {
             Some(reply) => StreamResponse::Message(Cow::Owned(reply)),
-            None => StreamResponse::Task(Cow::Owned(trimmed(fold, history_length))),
+            None => {
+                StreamResponse::Task(Cow::Owned(trimmed(self.reported(&caller.agent.id, fold).await, history_length)))
+            }
         })
     }
 
@@ -121,8 +164,7 @@ impl Following {
     }
 }
 
-fn trimmed(fold: Fold, history_length: usize) -> Task {
-    let mut task = fold.into_task();
+fn trimmed(mut task: Task, history_length: usize) -> Task {
     task.keep_history(history_length);
     task
 }
@@ -140,7 +182,9 @@ impl Feed {
     async fn leads_to_reply(&self) -> Result<bool, Error> {
         let mut ahead = self.clone();
         while let Some(events) = ahead.next().await? {
-            if let Some((_, event)) = events.iter().find(|(_, event)| !is_bare_start(event)) {
+            if let Some((_, event)) =
+                events.iter().find(|(_, event)| !is_bare_start(event) && !matches!(event, Event::Noted(_)))
+            {
                 return Ok(matches!(event, Event::Replied { .. }));
             }
         }
@@ -150,18 +194,21 @@ impl Feed {
 
 impl Updates {
     fn new(following: Following, history_length: usize, seat: Share) -> Self {
-        let Following { fold, feed, may_reply, .. } = following;
+        let Following { fold, feed, may_reply, is_answered } = following;
         Self {
             task_id: fold.task().id.clone(),
             feed: Feed { patient: true, ..feed },
+            story: (!fold.notes().is_empty()).then(|| Box::new(fold.clone())),
+            is_answered,
+            cancels_when_dropped: false,
             opening: Some(Box::new((fold, may_reply))),
             history_length,
             _seat: seat,
         }
     }
 
-    pub(crate) fn context_id(&self) -> &str {
-        &self.feed.task.context
+    pub(crate) fn skill(&self) -> &str {
+        &self.feed.task.skill
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Update>, Error> {
@@ -172,18 +219,24 @@ impl Updates {
         let Some(mut events) = self.feed.next().await? else { return Ok(None) };
         // No update can take artifacts away, so a restart is shown as the whole task.
         let restart = events.iter().enumerate().find(|(_, (_, event))| matches!(event, Event::Restarted { .. }));
-        match restart.map(|(index, (seq, _))| (index, seq)) {
-            None => Ok(Some(Update::Events(events))),
-            Some((0, seq)) => {
-                (self.feed.seq, self.feed.ends_from) = (seq, ends_from);
-                Box::pin(self.snapshot()).await.map(Some)
-            }
+        let is_restart = match restart.map(|(index, (seq, _))| (index, seq)) {
+            None => false,
             Some((index, seq)) => {
-                (self.feed.seq, self.feed.ends_from) = (seq - 1, ends_from);
-                events.truncate(index);
-                Ok(Some(Update::Events(events)))
+                (self.feed.seq, self.feed.ends_from) = (seq - u64::from(index > 0), ends_from);
+                events.truncate(index.max(1));
+                index == 0
             }
+        };
+        let report = if self.story.is_some() { Box::pin(self.report_after(&events)).await } else { None };
+        if is_restart { Box::pin(self.snapshot()).await.map(Some) } else { Ok(Some(Update::Events(events, report))) }
+    }
+
+    async fn report_after(&mut self, events: &Events) -> Option<Metadata> {
+        let story = self.story.as_mut()?;
+        for (_, event) in events.iter().filter(|(_, event)| !matches!(event, Event::Output { .. })) {
+            story.apply(event.clone()).ok()?;
         }
+        self.feed.engine.report(&self.feed.task.scope.agent, story).await
     }
 
     async fn open(&mut self, mut opening: Box<(Fold, bool)>) -> Result<Update, Error> {
@@ -193,13 +246,16 @@ impl Updates {
         }
         Ok(match fold.direct_reply().filter(|_| *may_reply) {
             Some(reply) => Update::Reply(Box::new(reply)),
-            None => Update::Task(self.feed.seq, Box::new(trimmed(opening.0, self.history_length))),
+            None => {
+                let task = self.feed.engine.reported(&self.feed.task.scope.agent, opening.0).await;
+                Update::Task(self.feed.seq, Box::new(trimmed(task, self.history_length)))
+            }
         })
     }
 
     async fn snapshot(&self) -> Result<Update, Error> {
         let Feed { engine, task, seq, .. } = &self.feed;
         let replay = engine.replay_through(task, *seq).await?;
-        Ok(Update::Task(*seq, Box::new(trimmed(replay.fold, self.history_length))))
+        Ok(Update::Task(*seq, Box::new(trimmed(replay.fold.into_task(), self.history_length))))
     }
 }

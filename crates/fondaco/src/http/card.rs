@@ -30,6 +30,11 @@ impl Visit<'_> {
         agent.map_or_else(|| root.clone(), |agent| format!("{root}/agents/{}", agent.id))
     }
 
+    /// The URL that was asked for, without its query.
+    pub(super) fn own_url(&self) -> String {
+        self.base_url(None) + self.head.uri.path()
+    }
+
     /// One card that clients of both versions read: each passes over the other's fields.
     pub(super) fn addressed(&self, mut card: AgentCard) -> AgentCard {
         let named = self.is_agent_named.then_some(self.agent);

@@ -83,8 +83,7 @@ pub(super) fn refuse(mut offer: Offer, refused: Refused) -> Response<Body> {
 }
 
 pub(super) fn fail(error: &Error) -> Response<Body> {
-    let status = StatusCode::from_u16(error.kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    explained(saying(status, error.kind.reason(), &error.message), error)
+    explained(saying(super::status_of(error), error.kind.reason(), &error.message), error)
 }
 
 pub(super) fn with_receipt(mut response: Response<Body>, receipt: &Receipt) -> Response<Body> {
@@ -111,7 +110,7 @@ pub(super) fn uncached(mut response: Response<Body>) -> Response<Body> {
 }
 
 /// Version 2 buyers read the header, and version 1 buyers the body.
-fn offering(status: StatusCode, offer: &Offer, code: &str) -> Response<Body> {
+pub(super) fn offering(status: StatusCode, offer: &Offer, code: &str) -> Response<Body> {
     let mut body = offer.to_v1().unwrap_or_else(|| json!(offer));
     body["code"] = code.into();
     let mut response = json(status, body.to_string());

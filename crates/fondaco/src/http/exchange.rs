@@ -8,13 +8,19 @@ use axum::{
 };
 use fondaco_protocol::{Call, Error, Version};
 
-use super::{Arrival, EXTENSION_HEADERS, header_text};
+use super::{
+    Arrival, EXTENSION_HEADERS,
+    body::{Incoming, Received, Unread},
+    header_text,
+};
 use crate::{
     agent::Served,
     auth::Knock,
     engine::{Answer, Caller, Engine, Signature, Visitor},
     setup::Setup,
 };
+
+const TRACE_PARENT_BYTES: usize = 55;
 
 /// A request from somebody who is not yet known.
 #[derive(Clone, Copy)]
@@ -63,11 +69,25 @@ impl<'a> Visit<'a> {
         };
         let supported = self.agent.card.capabilities.extensions.iter().map(|extension| &extension.uri);
         caller.extensions = supported.filter(is_named).cloned().collect();
+        caller.cover.trace_parent =
+            header_text(self.head, "traceparent").filter(|it| it.len() == TRACE_PARENT_BYTES).map(String::from);
         Ok(Exchange { visit: self, caller })
+    }
+
+    /// The mesh envelope in the head, if there is one, and the hash of the body that it must cover.
+    pub(super) fn envelope_over(&self, body: &Received) -> Option<(String, String)> {
+        header_text(self.head, fondaco_mesh::HEADER)
+            .map(|token| (token.into(), fondaco_mesh::hash_of_bytes(&body.bytes)))
     }
 }
 
 impl Exchange<'_> {
+    pub(super) async fn read_json(&mut self, body: &mut Unread<'_, impl Incoming>) -> Result<Received, Error> {
+        let received = body.read_json(&self.visit.head.headers, self.caller.meter()).await?;
+        self.caller.cover.envelope = self.visit.envelope_over(&received);
+        Ok(received)
+    }
+
     pub(super) async fn call(&mut self, version: Version, call: Call, signature: Signature) -> Result<Answer, Error> {
         let visit = self.visit;
         self.caller.version = version;

@@ -59,6 +59,7 @@ async fn translate(
         }
         _ => return Err(Error::new(ErrorKind::InvalidRequest, "The request must be one whole message")),
     };
+    let envelope = visit.envelope_over(&received);
     drop(received);
     let turned;
     let mut exchange = if tenant.is_empty() {
@@ -69,6 +70,7 @@ async fn translate(
         meter.uncount_request();
         turned.admit().await?
     };
+    exchange.caller.cover.envelope = envelope;
     let response = respond_to(&mut exchange, call).await.unwrap_or_else(|error| refusal(&error));
     Ok(exchange.echo_extensions(response))
 }
@@ -102,7 +104,7 @@ fn respond(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Respons
 
 fn trailers(error: Option<&Error>) -> HeaderMap {
     let status = error.map_or(Status::ok(""), |error| {
-        let metadata = HashMap::from_iter(error.kind.wire_code().map(|code| ("code".into(), code.into())));
+        let metadata = HashMap::from_iter(error.wire_code.map(|code| ("code".into(), code.into())));
         let mut details = ErrorDetails::with_error_info(error.kind.reason(), "a2a-protocol.org", metadata);
         // Clients take about 8 KiB of trailers.
         for violation in error.violations.iter().take(1) {

@@ -68,7 +68,7 @@ pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incomin
         Ok(exchange) => exchange,
         Err(error) => return Box::pin(turn_away(visit, body, &error)).await,
     };
-    let read = body.read_json(&visit.head.headers, exchange.caller.meter()).await.and_then(|received| {
+    let read = exchange.read_json(body).await.and_then(|received| {
         read_envelope(&received).map(|(id, envelope)| (String::from(id), read_call(visit, &envelope)))
     });
     let (id, dialect, answered) = match read {

@@ -7,12 +7,14 @@ mod cork;
 mod cors;
 mod dialect;
 mod exchange;
+mod execute;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod guard;
 mod jsonrpc;
 mod listen;
 mod paywall;
+mod plain;
 mod rest;
 mod socket;
 mod streaming;
@@ -37,6 +39,7 @@ pub use self::paywall::{Paid, Paywall, Usage};
 use self::{
     body::{Incoming, Unread},
     exchange::Visit,
+    execute::Verb,
 };
 pub(crate) use self::{
     card::Signatures,
@@ -49,6 +52,7 @@ use crate::engine::Engine;
 pub(crate) enum Route {
     JsonRpc,
     Rest,
+    Typed(Verb),
     #[cfg(feature = "grpc")]
     Grpc,
     Card,
@@ -64,6 +68,9 @@ pub(crate) const ROUTES: &[(&str, Route)] = &[
     ("/a2a", Route::JsonRpc),
     // Some HTTP clients add the slash to a base URL.
     ("/a2a/", Route::JsonRpc),
+    ("/a2a/execute", Route::Typed(Verb::Execute)),
+    ("/a2a/resume", Route::Typed(Verb::Resume)),
+    ("/a2a/cancel", Route::Typed(Verb::Cancel)),
     ("/rest/*", Route::Rest),
     #[cfg(feature = "grpc")]
     ("/lf.a2a.v1.A2AService/*", Route::Grpc),
@@ -145,6 +152,7 @@ impl Front {
             (Route::Rest, _) => Box::pin(rest::answer(&visit, rest, &mut body)).await,
             _ if let Some(response) = wrong_method(&head, "POST") => response,
             (Route::JsonRpc, _) => jsonrpc::answer(&visit, &mut body).await,
+            (Route::Typed(verb), _) => Box::pin(execute::answer(&visit, verb, &mut body)).await,
             #[cfg(feature = "grpc")]
             (Route::Grpc, _) => Box::pin(grpc::answer(&visit, rest, &mut body)).await,
         };
@@ -189,10 +197,15 @@ fn explained(mut response: Response<Body>, error: &Error) -> Response<Body> {
 fn refusal(route: Route, error: &Error) -> Response<Body> {
     match route {
         Route::JsonRpc => jsonrpc::refusal("null", error, None),
+        Route::Typed(_) => execute::refusal(error, None),
         #[cfg(feature = "grpc")]
         Route::Grpc => grpc::refusal(error),
         _ => rest::refusal(Version::Current, error, None, "application/json"),
     }
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    StatusCode::from_u16(error.kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 fn wrong_method(head: &Parts, allowed: &'static str) -> Option<Response<Body>> {

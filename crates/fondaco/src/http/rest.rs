@@ -37,7 +37,7 @@ pub(super) async fn answer(visit: &Visit<'_>, path: &str, body: &mut Unread<'_, 
     let answered = async {
         let route = Route::find(visit.head.method.as_str(), path, used)?;
         let dialect = Dialect::choose(visit.version(), used, Form::Rest)?;
-        let call = route.read(&exchange, dialect, body).await?;
+        let call = route.read(&mut exchange, dialect, body).await?;
         match exchange.call(used, call, Signature::Impossible).await? {
             Answer::Stream(updates) => Ok(streaming::events(updates, Events(dialect), &exchange.caller)),
             answer => {
@@ -59,7 +59,7 @@ pub(super) fn refusal(
     status: Option<StatusCode>,
     media_type: &'static str,
 ) -> Response<Body> {
-    let status = status.or(StatusCode::from_u16(error.kind.http_status()).ok()).unwrap_or_default();
+    let status = status.unwrap_or(super::status_of(error));
     explained(respond(status, media_type, describe(version, error, status.as_u16()).to_string()), error)
 }
 
@@ -109,7 +109,7 @@ impl Route {
 
     async fn read(
         self,
-        exchange: &Exchange<'_>,
+        exchange: &mut Exchange<'_>,
         dialect: Dialect,
         body: &mut Unread<'_, impl Incoming>,
     ) -> Result<Call, Error> {
@@ -126,7 +126,7 @@ impl Route {
             params.insert("taskId".into(), task.into());
             return Call::from_json(operation, &json!(params).to_string());
         }
-        let received = body.read_json(&exchange.visit.head.headers, exchange.caller.meter()).await?;
+        let received = exchange.read_json(body).await?;
         let text = received.text()?;
         let call = match dialect {
             Dialect::Current => Call::from_json(operation, text),

@@ -1,7 +1,6 @@
 //! Updates as the body of a response.
 
 use std::{
-    borrow::Cow,
     convert::Infallible,
     io::Write,
     pin::Pin,
@@ -50,25 +49,25 @@ pub(super) fn frames<F: Framing>(
 
 fn encode(framing: &impl Framing, updates: &Updates, update: &Update) -> Vec<u8> {
     let mut out = Vec::new();
-    match update {
-        Update::Task(seq, task) => framing.update(&mut out, Some(*seq), &StreamResponse::Task(Cow::Borrowed(task))),
-        Update::Reply(message) => framing.update(&mut out, None, &StreamResponse::Message(Cow::Borrowed(message))),
-        Update::Events(events) => {
-            let (count, bytes) = events.size_hint();
-            out.reserve(bytes + count * EVENT_OVERHEAD);
-            for (seq, event) in events.iter() {
-                if let Some(response) = event.to_update(&updates.task_id, updates.context_id()) {
-                    framing.update(&mut out, Some(seq), &response);
-                }
-            }
-        }
+    if let Update::Events(events, _) = update {
+        let (count, bytes) = events.size_hint();
+        out.reserve(bytes + count * EVENT_OVERHEAD);
     }
+    update.show(updates, |seq, response| framing.update(&mut out, seq, response));
     out
 }
 
 /// A response of server-sent events.
 pub(super) fn events(updates: Updates, framing: impl Framing, caller: &Caller) -> Response<Body> {
-    let (frames, period) = (Box::pin(frames(updates, framing, caller)), caller.setup.limits.keep_alive);
+    event_stream(frames(updates, framing, caller), caller)
+}
+
+/// The same, of frames that are made elsewhere.
+pub(super) fn event_stream(
+    frames: impl Stream<Item = Frame<Bytes>> + Send + 'static,
+    caller: &Caller,
+) -> Response<Body> {
+    let (frames, period) = (Box::pin(frames), caller.setup.limits.keep_alive);
     let body = KeptAlive { frames, period, silence: Box::pin(sleep(period)), sent: false };
     let mut response = super::respond(StatusCode::OK, "text/event-stream", Body::new(body));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

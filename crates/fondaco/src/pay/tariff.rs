@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fondaco_pay::{Asset, Offer, Price, Resource, Terms, ap2, keys, scheme};
+use fondaco_pay::{Asset, Money, Network, Offer, Price, Receipt, Resource, Terms, ap2, is_same, keys, scheme};
 use fondaco_protocol::AgentExtension;
 use serde_json::{Map, Value, json};
 
@@ -127,6 +127,17 @@ impl Payments {
             amounts.push((rail, asset, price.amount.to_atomic(asset.decimals).ok_or_else(too_fine)?));
         }
         Ok(amounts)
+    }
+
+    /// What an amount is in dollars, if it is in USDC or in one of these assets that is worth one.
+    pub(crate) fn in_dollars(&self, network: &Network, address: &str, amount: u128) -> Option<Money> {
+        let (own, usdc) = (self.assets().filter(|(rail, _)| rail.network == *network).map(|it| it.1), network.usdc());
+        let asset = own.chain(&usdc).find(|asset| is_same(&asset.address, address)).filter(|asset| asset.dollar)?;
+        Money::of_atomic(amount, asset.decimals)
+    }
+
+    pub(crate) fn dollars_of(&self, receipt: &Receipt) -> Option<Money> {
+        self.in_dollars(&receipt.network.parse().ok()?, receipt.asset.as_ref()?, receipt.amount.as_ref()?.parse().ok()?)
     }
 
     /// Every asset, with its rail.

@@ -37,10 +37,13 @@ impl Server {
         if let Some(fault) = self.payments.fault() {
             return Err(Settings(format!("payments: {fault}")));
         }
+        self.agents.iter_mut().try_for_each(Agent::keep_only_exports)?;
         // An application may want only paywalls.
         if self.agents.is_empty() && (address.is_some() || self.payments.rails.is_empty()) {
             return Err(Settings("there is no agent to serve".into()));
         }
+        let mesh =
+            mem::take(&mut self.mesh).link(&self.allowed_destinations).map_err(|it| Settings(format!("mesh: {it}")))?;
         let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
         let mut auth = self.take_auth(&outbound)?;
         if self.payments.rails.iter().any(|rail| rail.prepaid) && !auth.knows_some_callers() {
@@ -75,6 +78,7 @@ impl Server {
             places_by_name,
             auth,
             payments,
+            mesh,
             signatures,
             limits,
             retention,
@@ -85,6 +89,10 @@ impl Server {
             made,
         };
         let (Auth { api_keys, issuers, .. }, agents) = (&setup.auth, setup.agents.iter());
+        if let Some(peer) = api_keys.values().filter_map(|it| it.signs_as.as_ref()).find(|it| !setup.mesh.may_know(it))
+        {
+            return Err(Settings(format!("an API key signs as {peer:?}, and the mesh has no such peer")));
+        }
         let skills =
             Vec::from_iter(agents.map(|it| (it.id.as_str(), Vec::from_iter(it.skills.iter().map(|it| &*it.id)))));
         let mut rights = api_keys.values().map(|it| &it.rights).chain(issuers.iter().map(|it| &it.settings.rights));

@@ -17,6 +17,7 @@ use crate::{
     agent::showing,
     auth::{Auth, IssuedKeys, Issuer, Resolver},
     http::Listener,
+    mesh::Mesh,
     pay::Payments,
 };
 
@@ -85,6 +86,7 @@ pub struct Server {
     signed_requests: Option<SignedRequests>,
     key_file: Option<PathBuf>,
     payments: Payments,
+    mesh: Mesh,
     limits: Limits,
     retention: Retention,
 }
@@ -206,6 +208,12 @@ impl Server {
     /// Says where the money for paid skills goes, and who settles it: one [`Rail`](crate::pay::Rail), or several.
     pub fn payments(mut self, payments: impl Into<Payments>) -> Self {
         self.payments = payments.into();
+        self
+    }
+
+    /// Says which agents are peers, how far calls may go, and what pays for them.
+    pub fn mesh(mut self, mesh: Mesh) -> Self {
+        self.mesh = mesh;
         self
     }
 

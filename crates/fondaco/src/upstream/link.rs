@@ -58,7 +58,7 @@ impl Link {
             message.reference_task_ids.extend(link.and_then(|link| unless_empty(&link.task)));
         }
         message.metadata = without_credentials(&message.metadata);
-        message.metadata.remove("skill");
+        message.metadata.retain(|key, _| key != "skill" && key != fondaco_mesh::SKILLS_EXTENSION);
         message.metadata.extend(skill.map(|id| ("skill".into(), Value::from(id).into())));
 
         let mut request = SendMessageRequest::from(message);

@@ -123,8 +123,11 @@ fn agent_like(mut agent: Agent, theirs: &AgentCard) -> Agent {
     (ours.provider, ours.icon_url) = (theirs.provider.clone(), theirs.icon_url.clone());
     ours.documentation_url.clone_from(&theirs.documentation_url);
     // Promises about retries, signatures and payment are for the server that callers talk to to make.
-    let passes =
-        |uri: &str| !uri.starts_with("urn:fondaco:") && uri != envelope::EXTENSION && !AgentCard::is_for_paying(uri);
+    let passes = |uri: &str| {
+        !uri.starts_with("urn:fondaco:")
+            && ![envelope::EXTENSION, fondaco_mesh::EXTENSION, fondaco_mesh::SKILLS_EXTENSION].contains(&uri)
+            && !AgentCard::is_for_paying(uri)
+    };
     let extensions = theirs.capabilities.extensions.iter().filter(|extension| passes(&extension.uri));
     extensions.cloned().map(Extension::of_card).fold(agent, Agent::extension)
 }

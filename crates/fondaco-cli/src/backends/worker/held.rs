@@ -6,15 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fondaco::{Artifact, Json, Result, Stop, Turn};
+use fondaco::{Artifact, Result, Stop, Turn};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::lines::{FromWorker, Kind, ToWorker, numbers_in};
+use super::{
+    lines::{FromWorker, Kind, ToWorker, numbers_in},
+    requests::Requests,
+};
 use crate::backends::process::Log;
-
-/// Of one turn, until their answers have been written.
-const MOST_REQUESTS: usize = 16;
 
 /// A line for a worker, and what it holds until it is written.
 pub(super) type Outgoing = (Vec<u8>, Option<OwnedSemaphorePermit>);
@@ -37,7 +37,7 @@ struct State {
 struct Held {
     turn: Turn,
     standing: Standing,
-    requests: Option<Arc<Semaphore>>,
+    requests: Option<Box<Requests>>,
 }
 
 enum Standing {
@@ -137,7 +137,7 @@ impl Worker {
             self.state.lock().turns.get(&id).map(|it| (it.turn.clone(), matches!(it.standing, Standing::Wanted(_))));
         match held {
             _ if line.kind == Kind::Log => {
-                log.text(line.text.as_bytes(), || held.as_ref().map_or("none".into(), |held| held.0.log_id()));
+                log.text(line.text.as_bytes(), || held.as_ref().map_or("none".into(), |held| held.0.execution_id()));
             }
             Some((turn, true)) => {
                 if let Err(fault) = self.act(turn, line).await {
@@ -162,26 +162,18 @@ impl Worker {
                 turn.report_usage(&line.unit, line.count);
                 Ok(())
             }
-            (Kind::ContextHistory | Kind::Artifacts, _) => self.answer_later(turn, line.turn, line.kind, line.request),
+            (Kind::Step, _) => turn.mark_step(&line.name, &line.input, &line.decision, line.cost),
+            (Kind::ContextHistory | Kind::Artifacts | Kind::Call | Kind::DropCall | Kind::Allowance, _) => {
+                let mut state = self.state.lock();
+                let Some(held) = state.turns.get_mut(&line.turn) else { return Ok(()) };
+                held.requests.get_or_insert_default().take(
+                    turn,
+                    FromWorker { artifact: None, ..line },
+                    self.outbox.clone(),
+                )
+            }
             _ => Err("the worker wrote a line that lacks its artifact".into()),
         }
-    }
-
-    fn answer_later(&self, turn: Turn, id: u64, kind: Kind, request: u64) -> Result {
-        let mut state = self.state.lock();
-        let Some(held) = state.turns.get_mut(&id) else { return Ok(()) };
-        let requests = held.requests.get_or_insert_with(|| Arc::new(Semaphore::new(MOST_REQUESTS)));
-        let place = requests.clone().try_acquire_owned().or(Err("the worker makes too many requests at once"))?;
-        let outbox = self.outbox.clone();
-        tokio::spawn(async move {
-            let value = match kind {
-                Kind::Artifacts => turn.artifacts().await.ok().map(|artifacts| Json::of(&artifacts)),
-                _ => turn.context_history().await.ok().map(|messages| Json::of(&messages)),
-            };
-            let value = value.and_then(Result::ok).unwrap_or_else(|| serde_json::Value::Null.into());
-            let _ = outbox.send((ToWorker::Answer { turn: id, request, value }.encode(), Some(place)));
-        });
-        Ok(())
     }
 
     /// The tasks that what the process says outside any turn may be about.
@@ -189,7 +181,7 @@ impl Worker {
         match &self.state.lock().turns {
             turns if turns.is_empty() => "none".into(),
             turns if turns.len() > 4 => format!("any of {}", turns.len()),
-            turns => turns.values().map(|held| held.turn.log_id()).collect::<Vec<_>>().join(","),
+            turns => turns.values().map(|held| held.turn.execution_id()).collect::<Vec<_>>().join(","),
         }
     }
 

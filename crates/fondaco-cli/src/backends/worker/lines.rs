@@ -1,6 +1,11 @@
 //! The JSON lines between the server and a worker. `docs/workers.md` describes them.
 
-use fondaco::{Artifact, Json, Message, Part, Result, Turn, pay::Receipt, protocol::Metadata};
+use fondaco::{
+    Artifact, Json, Message, Part, Result, Turn,
+    mesh::Limit,
+    pay::{Money, Receipt},
+    protocol::Metadata,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -136,6 +141,16 @@ pub(super) struct FromWorker {
     pub(super) unit: String,
     #[serde(default)]
     pub(super) count: u64,
+    /// Of a remote, or of a step.
+    #[serde(default)]
+    pub(super) name: String,
+    pub(super) input: Option<Json>,
+    #[serde(default)]
+    pub(super) decision: String,
+    #[serde(default)]
+    pub(super) cost: Money,
+    /// The limit that stopped a call, if that is the skill's error.
+    pub(super) limit: Option<Box<Limit>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -150,6 +165,10 @@ pub(super) enum Kind {
     Usage,
     ContextHistory,
     Artifacts,
+    Call,
+    DropCall,
+    Step,
+    Allowance,
     // Those from here on end the turn.
     Complete,
     Reply,

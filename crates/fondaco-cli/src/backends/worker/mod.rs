@@ -4,10 +4,11 @@ mod held;
 mod lines;
 mod pool;
 mod process;
+mod requests;
 
 use std::sync::Arc;
 
-use fondaco::{Artifact, Reply, Result, Schema, Skill, Stop, Turn};
+use fondaco::{Artifact, Reply, Result, Schema, Skill, Stop, Turn, mesh::CallError};
 
 pub(super) use self::lines::Caller;
 use self::lines::{Declared, FromWorker, Kind};
@@ -66,8 +67,9 @@ async fn conclude(turn: &Turn, mut last: FromWorker) -> Result<Option<Reply>> {
         Kind::AskForAuth => Stop::ask_for_auth,
         Kind::Reject => Stop::reject,
         Kind::Fail => Stop::fail,
+        _ if let Some(limit) = last.limit.take() => return Err(CallError::Limit(*limit).into()),
         _ => {
-            Log::new("traceback").text(last.text.as_bytes(), || turn.log_id());
+            Log::new("traceback").text(last.text.as_bytes(), || turn.execution_id());
             return Err("the skill raised an error".into());
         }
     };

@@ -180,7 +180,7 @@ impl Run {
 
     /// Fails the task and stops its agent, unless the run is over.
     pub(crate) fn fail(self: &Arc<Self>, committer: &Committer, cause: &Cause) {
-        if self.note(committer, cause.to_event()) {
+        if self.note(committer, cause.to_event(TaskState::Failed)) {
             tracing::warn!(task = ?self.task.id, skill = %self.task.skill, "failed: {:?}", cause.describe().1);
             self.stop_agent();
         }
@@ -303,6 +303,11 @@ impl Run {
         matches!(self.state.lock().after, After::Seq(written) if length == 0 || length > written)
     }
 
+    /// Whether another server may take the turn up.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.state.lock().end == Some(End::Abandoned)
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.state.lock().end.is_some()
     }
@@ -383,7 +388,11 @@ impl State {
         if let Some((state, updated)) = event.transition() {
             self.head = Head { state, replied: matches!(event, Event::Replied { .. }), updated };
         }
-        self.has_reported |= from_agent;
+        self.has_reported |= match &event {
+            Event::Received(request) => request.wants_task,
+            Event::Noted(_) => false,
+            _ => from_agent,
+        };
         self.output_bytes += if from_agent { weight as u64 } else { 0 };
         self.pending_weight += weight;
         self.appended += 1;

@@ -61,10 +61,11 @@ impl Sold {
     }
 
     pub(super) fn append(&mut self, state: &mut State, event: Event, output_limit: u64) -> Result<(), Refusal> {
-        let is_servers = matches!(event, Event::Received(_) | Event::Restarted { .. } | Event::Payment { .. });
+        let is_servers =
+            matches!(event, Event::Received(_) | Event::Restarted { .. } | Event::Payment { .. } | Event::Noted(_));
         let ends_turn = event.transition().is_some_and(|(state, _)| !state.is_active());
         match &event {
-            Event::Received(_) | Event::Output { .. } => {}
+            Event::Received(_) | Event::Output { .. } | Event::Noted(_) => {}
             _ if is_bare_start(&event) => {}
             Event::Status { state: TaskState::Completed, message: None, .. } => self.is_untold = false,
             _ => self.tell(state),
