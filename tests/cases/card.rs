@@ -24,8 +24,12 @@ async fn the_card_is_derived_and_can_be_cached() {
         "url": rpc, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC",
         "additionalInterfaces": [{"url": rpc, "transport": "JSONRPC"}, {"url": rest, "transport": "HTTP+JSON"}],
         "capabilities": {"streaming": true, "pushNotifications": true,
-            "extensions": [{"uri": "urn:fondaco:retries:v1", "params": {"seconds": 900}}]
+            "extensions": [{"uri": "urn:fondaco:retries:v1", "params": {"seconds": 900}}, {
+                "uri": "https://agboss.dev/a2a/mesh/v1",
+                "params": {"application": "shouter", "idempotencyRetention": "PT900S", "messageIdempotencyRetention": "PT900S"}
+            }]
         },
+        "entrypoints": {"shout": {"description": "shout", "streaming": true}},
         "defaultInputModes": modes, "defaultOutputModes": modes,
         "skills": [{
             "id": "shout", "name": "shout", "description": "shout", "tags": ["shout"],

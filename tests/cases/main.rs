@@ -27,6 +27,7 @@ mod command;
 mod config;
 mod copying;
 mod crashes;
+mod doors;
 mod duplicates;
 mod endpoints;
 mod endurance;

@@ -190,21 +190,30 @@ async fn lists_agree_with_a_model(place: Place) {
         let mut query = Query {
             scope: sample.scope.clone(),
             context: (sample.scope.is_anonymous() || random.random()).then(|| sample.context.clone()),
-            state: TaskState::ALL[1..].choose(&mut random).copied().filter(|_| random.random_bool(0.4)),
+            states: if random.random_bool(0.4) {
+                TaskState::ALL[1..].iter().copied().filter(|_| random.random_bool(0.3)).collect()
+            } else {
+                Vec::new()
+            },
             since: if random.random() { moment(&mut random) } else { Micros(0) },
             limit: random.random_range(1..30),
             with_replies: random.random_bool(0.2),
             with_total: true,
             after: None,
+            oldest_first_from: None,
         };
         let matches = |(task, head): &&(Arc<Identity>, Head)| {
             task.scope == query.scope
                 && query.context.as_ref().is_none_or(|context| *context == task.context)
-                && query.state.is_none_or(|state| state == head.state)
+                && (query.states.is_empty() || query.states.contains(&head.state))
                 && head.updated >= query.since
-                && (!head.replied || (query.with_replies && query.state.is_none()))
+                && (!head.replied || (query.with_replies && query.states.is_empty()))
         };
         let expected: Vec<_> = model.iter().filter(matches).map(|(task, head)| (task.id, *head)).collect();
+        let skipped = random.random_range(0..20);
+        let turned = store.list(Query { oldest_first_from: Some(skipped), ..query.clone() }).await.unwrap().records;
+        let oldest = expected.iter().rev().skip(skipped).take(query.limit).map(|it| it.0);
+        assert!(turned.iter().map(|record| record.identity.id).eq(oldest), "{query:?}");
         let mut listed = Vec::new();
         loop {
             let page = store.list(query.clone()).await.unwrap();
@@ -310,11 +319,12 @@ async fn the_stored_form_of_every_event_stays_as_it_is() {
                  03035B325D000000";
     let message = |from_agent: &str| format!("016D010163010174{from_agent}{parts}01016B046E756C6C010165010172");
     let expected = [
-        format!("00D804{}01016B046E756C6C0103782F7901017501016B046E756C6C01", message("00")),
+        format!("00D804{}01016B046E756C6C0103782F7901017501016B046E756C6C0101027B7D", message("00")),
         format!("01D8040801{}01046E756C6C", message("01")),
         format!("02016101016E010164{parts}01016B01330101650100"),
         format!("03D804{}", message("01")),
         "04D804".into(),
+        "06035B315D".into(),
     ];
     assert_eq!(stored, expected.concat());
     let opening = store.load(&task.scope, task.id).await.unwrap().unwrap().opening;

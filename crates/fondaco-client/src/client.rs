@@ -26,6 +26,9 @@ pub(crate) struct Shared {
     pub(crate) dids: Dids,
     guarded: Arc<Outbound>,
     unguarded: Arc<Outbound>,
+    /// By address, and by the key that our own endpoint has.
+    #[cfg(feature = "iroh")]
+    endpoints: quick_cache::sync::Cache<(String, Option<String>), Arc<Outbound>>,
 }
 
 /// The settings of a [`Client`].
@@ -113,7 +116,15 @@ impl ClientBuilder {
         let [guarded, unguarded] = [Outbound::guarded(self.destinations.clone()), Outbound::unguarded()]
             .map(|outbound| Arc::new(outbound.trusting(self.authorities.clone())));
         let dids = Dids::new(guarded.clone(), self.pins.clone());
-        let shared = Shared { settings: self, cards: Cards::new(), dids, guarded, unguarded };
+        let shared = Shared {
+            settings: self,
+            cards: Cards::new(),
+            dids,
+            guarded,
+            unguarded,
+            #[cfg(feature = "iroh")]
+            endpoints: quick_cache::sync::Cache::new(64),
+        };
         Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None, wallet: None, escort: None }
     }
 }
@@ -171,7 +182,7 @@ impl Client {
         self.with_header("authorization", &format!("Bearer {token}"))
     }
 
-    /// The same client, signing its requests to agents whose cards ask for that.
+    /// The same client, signing its requests to agents whose cards ask for that. Over iroh, an Ed25519 key is its endpoint's too.
     #[must_use]
     pub fn with_identity(&self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self.clone() }
@@ -196,6 +207,10 @@ impl Client {
 
     /// How to reach `url`, which an answer from `home`, the URL that our user gave, has led to.
     pub(crate) fn route(&self, home: &Url, url: Url) -> Result<Route, Error> {
+        #[cfg(feature = "iroh")]
+        if home.scheme() == "iroh" && url.scheme() == "iroh" && url.host() == home.host() {
+            return self.route_over_iroh(home, url);
+        }
         let Shared { settings, guarded, unguarded, .. } = &*self.shared;
         // Our user chose that machine. Any other is a stranger's choice.
         let is_guarded = url.host() != home.host() && !(is_loopback(home) && is_loopback(&url));
@@ -204,6 +219,18 @@ impl Client {
         let origin = url.origin();
         let is_trusted = origin == home.origin() || settings.credential_origins.contains(&origin.ascii_serialization());
         Ok(Route { outbound, url, is_trusted })
+    }
+
+    /// Only the ways to the endpoint that our user gave are used.
+    #[cfg(feature = "iroh")]
+    fn route_over_iroh(&self, home: &Url, url: Url) -> Result<Route, Error> {
+        let address: crate::iroh::Address =
+            home.as_str().parse().map_err(|fault: &str| Error::Unusable(fault.into()))?;
+        let signer = self.identity.as_ref().map(|identity| &identity.key().signer);
+        let key = (address.to_string(), signer.map(|signer| signer.public_key().to_hex()));
+        let open =
+            || Ok::<_, Error>(Arc::new(Outbound::to_endpoint(address, signer.and_then(|it| it.ed25519_secret()))));
+        Ok(Route { outbound: self.shared.endpoints.get_or_insert_with(&key, open)?, url, is_trusted: true })
     }
 
     /// The URL that a card from `home` means by `url`.

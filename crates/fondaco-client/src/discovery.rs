@@ -56,11 +56,12 @@ impl Client {
     }
 
     async fn find(&self, url: &str, issuer: Option<&str>) -> Result<RemoteAgent, Error> {
-        let home = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'));
-        let home =
-            home.ok_or(Error::Unusable("expected an http:// or https:// URL, with no credentials in it".into()))?;
+        let home = Url::parse(url).ok().filter(|url| {
+            (matches!(url.scheme(), "http" | "https") || (cfg!(feature = "iroh") && url.scheme() == "iroh"))
+                && !url.authority().contains('@')
+        });
+        let home = home
+            .ok_or(Error::Unusable("expected an http://, https:// or iroh:// URL, with no credentials in it".into()))?;
         let key = (home.clone(), self.headers.iter().map(|(name, value)| (name.to_string(), value.clone())).collect());
         let cards = &self.shared.cards.0;
         let mut found = match cards.get(&key) {
@@ -90,7 +91,7 @@ impl Client {
             url.set_path(&format!("{}{path}", home.path().trim_end_matches('/')));
             url
         });
-        let itself = (home.path() != "/").then(|| home.clone());
+        let itself = (home.path() != "/" || home.scheme() == "iroh").then(|| home.clone());
         let mut telling = None;
         for url in itself.into_iter().chain(beneath) {
             match self.fetch_card(home, url, stale).await {

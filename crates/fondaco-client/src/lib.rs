@@ -14,6 +14,8 @@ mod discovery;
 mod error;
 mod escort;
 mod execute;
+#[cfg(feature = "iroh")]
+pub mod iroh;
 pub mod outbound;
 mod paying;
 mod provenance;
@@ -30,7 +32,7 @@ pub use escort::Escort;
 pub use execute::Execute;
 pub use http;
 pub use outbound::{Destination, Outbound};
-pub use paying::{offer_of, receipt_of};
+pub use paying::{Paying, offer_of, receipt_of};
 pub use provenance::Provenance;
 pub use stream::EventStream;
 pub use wallet::Wallet;

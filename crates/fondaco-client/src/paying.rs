@@ -9,7 +9,9 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Client, Error, RemoteAgent, agent::within, message, wallet::Signed};
+use crate::{
+    Client, Error, RemoteAgent, Wallet, agent::within, client::Route, message, outbound::Answer, wallet::Signed,
+};
 
 fn said<T: serde::de::DeserializeOwned>(task: &Task, key: &str) -> Option<T> {
     task.status.message.as_ref()?.metadata.get(key)?.parse().ok()
@@ -90,33 +92,45 @@ impl Client {
     ///
     /// The seller's [`Receipt`] is among the response's extensions. No redirect is followed.
     pub async fn fetch(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        within(self.shared.settings.timeout, self.fetch_and_pay(request)).await
+        let url = url_of(&request.uri().to_string())?;
+        let route = self.route(&url, url.clone())?;
+        within(self.shared.settings.timeout, self.fetch_and_pay(&route, request, false)).await.map(|it| it.0)
     }
 
-    async fn fetch_and_pay(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        let url = Url::parse(&request.uri().to_string())
-            .map_err(|error| Error::Unusable(format!("the URL is wrong: {error}")))?;
-        let first = self.exchange(&url, &request).await?;
+    /// Signs a payment for an x402 offer that came some other way, from the seller at `url`.
+    pub async fn sign_payment(&self, offer: &Value, url: &str) -> Result<Paying, Error> {
+        let wallet = self.wallet.clone().ok_or(Error::Unpaid("it has a price, and there is no wallet".into()))?;
+        Ok(Paying { signed: wallet.pay(offer, &url_of(url)?, None, self.escort.as_deref()).await?, wallet })
+    }
+
+    /// If it `may_stream`, a body of events is left unread, in the answer that comes beside the response.
+    pub(crate) async fn fetch_and_pay(
+        &self,
+        route: &Route,
+        mut request: Request<Bytes>,
+        may_stream: bool,
+    ) -> Result<(Response<Bytes>, Option<Answer>), Error> {
+        let (first, events) = self.exchange(route, &request, may_stream).await?;
         let in_header =
             first.headers().get(keys::REQUIRED_HEADER).and_then(|it| fondaco_pay::from_header(it.as_bytes()));
         let offer = in_header.or_else(|| serde_json::from_slice(first.body()).ok());
         let offer =
             offer.filter(|offer: &Value| first.status() == StatusCode::PAYMENT_REQUIRED && offer["accepts"].is_array());
-        let Some((wallet, offer)) = self.wallet.as_ref().zip(offer) else { return Ok(first) };
-        let signed = wallet.pay(&offer, &url, None, self.escort.as_deref()).await?;
+        let Some((wallet, offer)) = self.wallet.as_ref().zip(offer) else { return Ok((first, events)) };
+        let signed = wallet.pay(&offer, &route.url, None, self.escort.as_deref()).await?;
         let mut header =
             HeaderValue::try_from(fondaco_pay::to_header(&signed.payment)).expect("base64 fits in a header");
         header.set_sensitive(true);
         request.headers_mut().insert(keys::PAYMENT_HEADERS[usize::from(signed.payment["x402Version"] == 1)], header);
         let (mut tries, mut showings) = (0, 0..MOST_SHOWINGS);
         // A payment buys one run, so the same one can always be sent again.
-        let mut paid = loop {
-            let paid = self.exchange(&url, &request).await;
-            let receipt = paid.as_ref().ok().and_then(|response| response.extensions().get().cloned());
+        let (mut paid, events) = loop {
+            let paid = self.exchange(route, &request, may_stream).await;
+            let receipt = paid.as_ref().ok().and_then(|(response, _)| response.extensions().get().cloned());
             if showings.next().is_some() && wants_it_again(receipt.as_ref()).await {
                 continue;
             }
-            let is_passing = paid.as_ref().map_or_else(Error::is_passing, |response| {
+            let is_passing = paid.as_ref().map_or_else(Error::is_passing, |(response, _)| {
                 matches!(response.status().as_u16(), 502..=504) && response.extensions().get::<Receipt>().is_none()
             });
             if !is_passing || tries == self.shared.settings.retries {
@@ -132,26 +146,58 @@ impl Client {
             receipt.amount = receipt.amount.take().or((!terms.is_metered()).then(|| terms.amount.to_string()));
         }
         wallet.note(signed, paid.extensions().get()).await;
-        Ok(paid)
+        Ok((paid, events))
     }
 
-    async fn exchange(&self, url: &Url, request: &Request<Bytes>) -> Result<Response<Bytes>, Error> {
-        let route = self.route(url, url.clone())?;
-        let mut headers = self.headers_for(&route);
+    async fn exchange(
+        &self,
+        route: &Route,
+        request: &Request<Bytes>,
+        may_stream: bool,
+    ) -> Result<(Response<Bytes>, Option<Answer>), Error> {
+        let mut headers = self.headers_for(route);
         headers.extend(request.headers().clone());
         if let Some(escort) = &self.escort {
             let envelope = escort.seal(fondaco_mesh::hash_of_bytes(request.body())).await?;
             headers.insert(fondaco_mesh::HEADER, envelope.try_into().expect("base64 fits in a header"));
         }
-        let mut answer = route.outbound.send(request.method().clone(), url, &headers, request.body().clone()).await?;
-        let mut response = Response::new(answer.rest(self.shared.settings.most_bytes).await?);
+        let mut answer =
+            route.outbound.send(request.method().clone(), &route.url, &headers, request.body().clone()).await?;
+        let is_streamed = may_stream && answer.head.is_event_stream() && answer.head.status.is_success();
+        let mut response = Response::new(if is_streamed {
+            Bytes::new()
+        } else {
+            answer.rest(self.shared.settings.most_bytes).await?
+        });
         let receipt = keys::RECEIPT_HEADERS
             .iter()
             .find_map(|name| fondaco_pay::from_header(answer.head.headers.get(*name)?.as_bytes()));
         receipt
             .and_then(|it| serde_json::from_value::<Receipt>(it).ok())
             .map(|it| response.extensions_mut().insert(it));
-        (*response.status_mut(), *response.headers_mut()) = (answer.head.status, answer.head.headers);
-        Ok(response)
+        (*response.status_mut(), *response.headers_mut()) = (answer.head.status, answer.head.headers.clone());
+        Ok((response, is_streamed.then_some(answer)))
+    }
+}
+
+fn url_of(text: &str) -> Result<Url, Error> {
+    Url::parse(text).map_err(|error| Error::Unusable(format!("the URL is wrong: {error}")))
+}
+
+/// A payment that has been signed, and counts towards its wallet's budget.
+pub struct Paying {
+    wallet: Wallet,
+    signed: Signed,
+}
+
+impl Paying {
+    /// x402's `PaymentPayload`.
+    pub fn payload(&self) -> &Value {
+        &self.signed.payment
+    }
+
+    /// Puts the seller's receipt in the wallet's book.
+    pub async fn note(self, receipt: Option<&Receipt>) {
+        self.wallet.note(self.signed, receipt).await;
     }
 }

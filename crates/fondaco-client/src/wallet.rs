@@ -102,11 +102,11 @@ impl Wallet {
         seller: &Url,
         task: Option<&str>,
     ) -> Result<Signed, String> {
-        let (origin, demand) = (seller.origin().ascii_serialization(), Demand::of(offer));
+        let (origin, demand) = (&seller[..Position::BeforePath], Demand::of(offer));
         if demand.is_some() && self.mandate.is_none() {
             return Err(format!("it costs {quote}, and needs an AP2 mandate, which this wallet lacks"));
         }
-        let (task, is_proof) = (task.map(|id| fingerprint(&[&origin, id])), quote.terms.scheme == scheme::PROOF);
+        let (task, is_proof) = (task.map(|id| fingerprint(&[origin, id])), quote.terms.scheme == scheme::PROOF);
         // A transfer is never made twice for one offer, whatever the seller has said of it.
         let is_unrefused = offer["error"].as_str().is_none_or(|error| error.starts_with(&Fault::overdrawn().reason));
         let earlier = match task.as_ref().filter(|_| is_proof || is_unrefused) {

@@ -13,6 +13,11 @@ pub trait Signer: Send + Sync {
 
     /// Signs `message`. For ECDSA that means its SHA-256, and the result is `r` and `s`.
     async fn sign(&self, message: &[u8]) -> Result<[u8; 64]>;
+
+    /// The private key, if it is Ed25519 and in memory, for a transport that can sign in no other way.
+    fn ed25519_secret(&self) -> Option<[u8; 32]> {
+        None
+    }
 }
 
 /// A private key in memory.
@@ -64,6 +69,10 @@ impl SecretKey {
 impl Signer for SecretKey {
     fn public_key(&self) -> &PublicKey {
         &self.public
+    }
+
+    fn ed25519_secret(&self) -> Option<[u8; 32]> {
+        matches!(self.scalar, Scalar::Ed25519(_)).then(|| self.reveal())
     }
 
     async fn sign(&self, message: &[u8]) -> Result<[u8; 64]> {

@@ -31,6 +31,10 @@ pub const REFUND: &str = "fondaco.refund";
 /// The x402 extension under which a buyer gives a payment a secret id.
 pub const IDENTIFIER: &str = "payment-identifier";
 
+/// The key of a payment in an MCP call's `_meta`.
+pub const MCP_PAYMENT: &str = "x402/payment";
+/// The key of a receipt in an MCP result's `_meta`.
+pub const MCP_RECEIPT: &str = "x402/payment-response";
 /// The header of an offer.
 pub const REQUIRED_HEADER: &str = "payment-required";
 /// The headers of a payment, in version 2 and in version 1.

@@ -129,6 +129,14 @@ impl AgentCard {
         self.capabilities.extensions.iter().find(|extension| extension.uri == uri)
     }
 
+    /// Whether it is of an agent that has entrypoints and simple tasks, and no A2A.
+    pub fn has_only_entrypoints(&self) -> bool {
+        let is_bare = |it: &AgentInterface| it.protocol_version.is_empty() && it.protocol_binding == "HTTP+JSON";
+        self.entrypoints.is_some()
+            && self.preferred_transport.is_none()
+            && self.supported_interfaces.iter().all(is_bare)
+    }
+
     /// Whether it streams.
     pub fn streams(&self) -> bool {
         self.capabilities.streaming == Some(true)
@@ -163,6 +171,7 @@ impl AgentCard {
     #[must_use]
     pub fn without_legacy_fields(mut self) -> Self {
         self.drop_legacy_security();
+        (self.entrypoints, self.payments, self.registrations, self.trust_models) = Default::default();
         let (url, protocol_version, preferred_transport, additional_interfaces, supports_authenticated_extended_card) =
             Default::default();
         Self {

@@ -160,3 +160,32 @@ pub struct ArtifactUpdate<'a> {
     #[serde(default, skip_serializing_if = "lenient::is_false")]
     pub last_chunk: bool,
 }
+
+impl StreamResponse<'_> {
+    /// The same, borrowing nothing.
+    pub fn into_owned(self) -> StreamResponse<'static> {
+        let own = |text: Cow<str>| Cow::Owned(text.into_owned());
+        match self {
+            Self::Task(task) => StreamResponse::Task(Cow::Owned(task.into_owned())),
+            Self::Message(message) => StreamResponse::Message(Cow::Owned(message.into_owned())),
+            Self::StatusUpdate(StatusUpdate { task_id, context_id, status, metadata }) => {
+                StreamResponse::StatusUpdate(StatusUpdate {
+                    task_id: own(task_id),
+                    context_id: own(context_id),
+                    status,
+                    metadata,
+                })
+            }
+            Self::ArtifactUpdate(ArtifactUpdate { task_id, context_id, artifact, append, last_chunk }) => {
+                let artifact = Cow::Owned(artifact.into_owned());
+                StreamResponse::ArtifactUpdate(ArtifactUpdate {
+                    task_id: own(task_id),
+                    context_id: own(context_id),
+                    artifact,
+                    append,
+                    last_chunk,
+                })
+            }
+        }
+    }
+}

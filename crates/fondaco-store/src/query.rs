@@ -1,6 +1,6 @@
 //! What can be asked of a store.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use fondaco_protocol::{Micros, TaskState};
 use uuid::Uuid;
@@ -17,12 +17,14 @@ pub struct Query {
     pub scope: Arc<Scope>,
     /// Only of this conversation.
     pub context: Option<String>,
-    /// Only in this state.
-    pub state: Option<TaskState>,
+    /// Only in one of these states, if any is named.
+    pub states: Vec<TaskState>,
     /// Only those updated at this time or later.
     pub since: Micros,
     /// Only those that come after this one in the list.
     pub after: Option<Cursor>,
+    /// Turns the list round, and leaves out this many of its first. It does not go with `after`.
+    pub oldest_first_from: Option<usize>,
     /// How many at most.
     pub limit: usize,
     /// Whether direct replies count as tasks.
@@ -32,12 +34,21 @@ pub struct Query {
 }
 
 impl Query {
-    pub(crate) fn stages(&self) -> RangeInclusive<i16> {
-        match self.state {
-            Some(state) => stage_of(state)..=stage_of(state),
-            None if self.with_replies => 1..=REPLIED,
-            None => 1..=REPLIED - 1,
-        }
+    pub(crate) fn stages(&self) -> Vec<i16> {
+        let is_wanted = |stage: &i16| match &self.states[..] {
+            [] => *stage < REPLIED || self.with_replies,
+            states => states.iter().any(|state| stage_of(*state) == *stage),
+        };
+        (1..=REPLIED).filter(is_wanted).collect()
+    }
+
+    /// `ORDER BY` with this after each column gives the list's order.
+    pub(crate) fn direction(&self) -> &'static str {
+        if self.oldest_first_from.is_some() { " ASC" } else { " DESC" }
+    }
+
+    pub(crate) fn skipped(&self) -> usize {
+        self.oldest_first_from.unwrap_or(0)
     }
 
     pub(crate) fn start(&self) -> Cursor {

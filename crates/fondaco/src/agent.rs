@@ -104,6 +104,18 @@ impl Agent {
         self
     }
 
+    /// Adds an entry in an ERC-8004 registry to the card, such as `{"agentId": 7, "agentRegistry": "eip155:1:0x..."}`.
+    pub fn registration(mut self, entry: impl Into<fondaco_protocol::Json>) -> Self {
+        self.card.registrations.push(entry.into());
+        self
+    }
+
+    /// The grounds on which the card asks for trust, such as `feedback`.
+    pub fn trust_models(mut self, models: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.card.trust_models = models.into_iter().map(|model| Value::from(model.into()).into()).collect();
+        self
+    }
+
     /// The media types that skills take unless they say otherwise.
     pub fn input_modes(mut self, modes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.card.default_input_modes = strings(modes);
@@ -236,7 +248,21 @@ pub(crate) fn showing<'a>(mut card: AgentCard, skills: impl Iterator<Item = &'a 
     extensions.retain(|extension| !is_of_skills(&extension.uri));
     extensions.extend(pay::extensions(&shown));
     extensions.splice(..0, schemas_extension(&shown));
+    card.entrypoints = Some(Value::from_iter(shown.iter().map(|skill| (&*skill.id, entrypoint_of(skill)))).into());
+    card.payments = pay::methods(&shown);
     card
+}
+
+fn entrypoint_of(skill: &Skill) -> Value {
+    let mut described = json!({"description": skill.card.description, "streaming": true});
+    for (key, schema) in [("input_schema", &skill.traits.input_schema), ("output_schema", &skill.traits.output_schema)]
+    {
+        schema.as_ref().inspect(|schema| described[key] = schema.as_value().clone());
+    }
+    if let Some(dollars) = skill.tariff.as_ref().and_then(|tariff| tariff.dollars()) {
+        described["pricing"] = json!({"invoke": dollars, "stream": dollars});
+    }
+    described
 }
 
 fn retries_extension(retention: &Retention) -> Option<AgentExtension> {

@@ -37,11 +37,15 @@ pub(crate) fn text(listening: &Listening) -> String {
             )
         }
     };
+    #[cfg(feature = "iroh")]
+    let iroh = listening.iroh_address().map(|address| format!("iroh:  {}\n", quoted(address))).unwrap_or_default();
+    #[cfg(not(feature = "iroh"))]
+    let iroh = "";
     format!(
         "Serving {name} at {url}\n\
          Card:  {url}/.well-known/agent-card.json\n\
          DID:   {did}\n\
-         Store: {store}\n\n\
+         Store: {store}\n{iroh}\n\
          {advice}{call}\n\n",
         name = card.name.escape_debug(),
         did = agent.identity.did(),

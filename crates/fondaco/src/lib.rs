@@ -24,6 +24,8 @@ mod extension;
 mod free_form;
 mod handler;
 mod http;
+#[cfg(feature = "iroh")]
+mod iroh;
 mod keys;
 pub mod mesh;
 pub mod pay;
@@ -37,9 +39,13 @@ mod setup;
 mod skill;
 mod stop;
 pub mod testing;
+#[cfg(feature = "mcp")]
+mod tool;
 mod turn;
 mod upstream;
 
+#[cfg(feature = "iroh")]
+pub use self::iroh::Iroh;
 pub use agent::Agent;
 pub use auth::{
     ApiKeys, CallerRequest, Denial, IssuedKey, Jwt, Principal, Right, Rights, Senders, SignedRequests, api_key_fault,

@@ -14,7 +14,7 @@ fn listen_for(kind: SignalKind) -> Result<Signal, StartError> {
 
 /// Logs to standard error, unless the program has set a `tracing` subscriber. [`Server::serve`] does this by itself.
 pub fn log_to_stderr() {
-    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+    let _ = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).with_target(false).try_init();
 }
 
 impl Server {

@@ -20,15 +20,46 @@ use crate::{
 pub struct Service {
     pub(crate) upkeep: Upkeep,
     pub(crate) front: Arc<Front>,
+    #[cfg(feature = "iroh")]
+    iroh: Option<crate::iroh::Listener>,
 }
 
 impl Service {
-    pub(crate) async fn start(setup: Setup) -> Result<Self, StartError> {
+    /// `address` is where iroh listens unless its settings say.
+    #[cfg_attr(not(feature = "iroh"), expect(unused_variables))]
+    pub(crate) async fn start(setup: Setup, address: SocketAddr) -> Result<Self, StartError> {
         let tills = setup.open_tills().await?;
         let store = setup.location.open(Access::Server { lease: setup.limits.lease }).await;
         let store = store.map_err(|cause| StartError::Store { location: setup.location.to_string(), cause })?;
         let engine = Arc::new(Engine::new(store, setup, tills));
-        Ok(Self { upkeep: Upkeep::start(engine.clone()).await, front: Arc::new(Front { engine }) })
+        let (upkeep, front) = (Upkeep::start(engine.clone()).await, Arc::new(Front { engine }));
+        #[cfg(feature = "iroh")]
+        let iroh = match &front.engine.hold_setup().iroh {
+            Some((settings, secret)) => {
+                Some(crate::iroh::Listener::start(settings, secret, address, front.clone()).await?)
+            }
+            None => None,
+        };
+        Ok(Self {
+            upkeep,
+            front,
+            #[cfg(feature = "iroh")]
+            iroh,
+        })
+    }
+
+    /// The address at which it takes calls over iroh, if it does.
+    #[cfg(feature = "iroh")]
+    pub fn iroh_address(&self) -> Option<&str> {
+        self.iroh.as_ref().map(|listener| &*listener.address)
+    }
+
+    async fn close(self) {
+        #[cfg(feature = "iroh")]
+        if let Some(listener) = self.iroh {
+            listener.close().await;
+        }
+        self.upkeep.close().await;
     }
 
     /// Puts the agents and settings of `server` in place of the present ones, or changes nothing and says why.
@@ -67,7 +98,7 @@ impl Service {
     /// Takes no new work, waits for running turns up to the grace period, ends every stream, and closes the store.
     pub async fn shutdown(mut self) {
         self.upkeep.drain().await;
-        self.upkeep.close().await;
+        self.close().await;
     }
 }
 
@@ -94,16 +125,21 @@ impl Listening {
         }
     }
 
+    /// The address at which it takes calls over iroh, if it does.
+    #[cfg(feature = "iroh")]
+    pub fn iroh_address(&self) -> Option<&str> {
+        self.service.iroh_address()
+    }
+
     /// Reloads as [`Service::reload`] does. New connections get the certificate as its files now have it.
     pub fn reload(&self, server: Server) -> Result<(), StartError> {
         self.service.reload_at(server, Some(self.address))
     }
 
     /// Shuts down as [`Service::shutdown`] does. Reads are answered until running turns have ended.
-    pub async fn shutdown(self) {
-        let mut upkeep = self.service.upkeep;
-        upkeep.drain().await;
+    pub async fn shutdown(mut self) {
+        self.service.upkeep.drain().await;
         self.listener.close().await;
-        upkeep.close().await;
+        self.service.close().await;
     }
 }

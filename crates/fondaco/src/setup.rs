@@ -30,6 +30,9 @@ pub(crate) struct Setup {
     pub(crate) outbound: Arc<Outbound>,
     pub(crate) guard: Guard,
     pub(crate) tls: Option<TlsAcceptor>,
+    /// With the endpoint's private key.
+    #[cfg(feature = "iroh")]
+    pub(crate) iroh: Option<(crate::Iroh, [u8; 32])>,
     pub(crate) location: Location,
     pub(crate) made: SystemTime,
 }
@@ -57,6 +60,8 @@ impl Setup {
             ("store", self.location == next.location),
             ("payments", self.payments == next.payments),
             ("limits.lease", self.limits.lease == next.limits.lease),
+            #[cfg(feature = "iroh")]
+            ("iroh, but for whom it allows", self.iroh.as_ref().map(|it| &it.0) == next.iroh.as_ref().map(|it| &it.0)),
             ("whether tls is on", self.tls.is_some() == next.tls.is_some()),
         ]
         .into_iter()

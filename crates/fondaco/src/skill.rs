@@ -239,9 +239,16 @@ impl Skill {
         settle(&mut self.card.output_modes, agent_outputs, &[output]);
     }
 
-    /// Turns the value that a plain binding has given into text, if that is how the skill takes it.
+    /// Turns the value that a plain binding has given into text or into data, whichever the skill takes.
     pub(crate) fn fit(&self, message: &mut Message, opens_task: bool) {
         let [part] = &mut message.parts[..] else { return };
+        if let Content::Text(text) = &part.content
+            && !self.takes(part)
+        {
+            part.content =
+                Content::Data(text.parse().unwrap_or_else(|_| serde_json::Value::from(text.as_str()).into()));
+            return;
+        }
         let Content::Data(value) = &part.content else { return };
         let schema = self.traits.input_schema.as_ref().filter(|_| opens_task);
         let text = match value.as_str().starts_with('"') && schema.is_none_or(Schema::takes_text) {

@@ -49,6 +49,12 @@ impl TestServer {
         self.0.url()
     }
 
+    /// Its address over iroh.
+    #[cfg(feature = "iroh")]
+    pub fn iroh_address(&self) -> &str {
+        self.0.iroh_address().expect("iroh is off")
+    }
+
     /// Starts a task with one part, and waits until it ends or pauses.
     pub async fn send(&self, part: impl Into<Part>) -> Task {
         self.send_to(None, part.into()).await

@@ -3,6 +3,7 @@
 mod buying;
 mod chain;
 mod crashes;
+mod doors;
 mod facilitators;
 mod ledger;
 mod mandates;

@@ -33,6 +33,8 @@ with_backend_keys! {
         icon_url: Option<String>,
         documentation_url: Option<String>,
         provider: Option<ProviderKeys>,
+        registrations: Vec<BTreeMap<String, serde_json::Value>>,
+        trust_models: Option<Vec<String>>,
         pub(super) did: Option<String>,
         tenants: Option<Vec<String>>,
         input_modes: Option<Vec<MediaType>>,
@@ -119,7 +121,8 @@ impl AgentKeys {
             return Err(document.mistake(&table, fault));
         }
         let (mut agent, mut skills) = self.backend(&table, document)?.import(id, shared).await?;
-        set!(agent from self: name, description, version, icon_url, documentation_url, input_modes, output_modes, tenants);
+        set!(agent from self: name, description, version, icon_url, documentation_url, input_modes, output_modes, tenants, trust_models);
+        agent = self.registrations.iter().fold(agent, |agent, entry| agent.registration(serde_json::json!(entry)));
         if let Some(ProviderKeys { organization, url }) = &self.provider {
             agent = agent.provider(organization, url);
         }

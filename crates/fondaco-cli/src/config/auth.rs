@@ -71,14 +71,14 @@ struct DidKeys {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of DIDs, or \"any\"")]
-enum Allow {
+pub(super) enum Allow {
     Listed(Vec<String>),
     Any(Any),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Any {
+pub(super) enum Any {
     Any,
 }
 

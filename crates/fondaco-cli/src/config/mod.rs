@@ -4,6 +4,7 @@ mod agents;
 mod auth;
 mod backends;
 mod document;
+mod iroh;
 mod mesh;
 mod payments;
 mod prices;
@@ -73,6 +74,7 @@ struct Keys {
     auth: AuthKeys,
     payments: Option<PaymentKeys>,
     mesh: MeshKeys,
+    iroh: Option<iroh::IrohKeys>,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,
@@ -256,6 +258,7 @@ impl Config {
         server = keys.cors_origins.iter().fold(server, Server::allow_origin);
         server = self.destinations()?.into_iter().fold(server, Server::allow_private_destination);
         server = keys.auth.apply(server, document)?;
+        server = keys.iroh.iter().try_fold(server, |server, keys| keys.build(document).map(|it| server.iroh(it)))?;
         for name in &keys.allowed_hosts {
             if name.is_empty() || name.contains([':', '/', '*', ' ']) {
                 let fault = format!("{name:?} is not a bare host name, such as agents.example.com");

@@ -74,7 +74,7 @@ impl From<Exit> for ExitCode {
 /// Which agent, and how to reach it.
 #[derive(clap::Args)]
 pub(crate) struct Target {
-    /// The agent's URL, or its card's
+    /// The agent's URL, its card's, or its iroh address
     url: String,
     /// Print JSON, one value on each line
     #[arg(long)]
@@ -101,7 +101,7 @@ pub(crate) struct Target {
     #[arg(long, requires = "sign")]
     did: Option<String>,
     /// Use only this binding
-    #[arg(long, value_parser = ["jsonrpc", "rest", "grpc"])]
+    #[arg(long, value_parser = ["jsonrpc", "rest", "grpc", "entrypoints"])]
     binding: Option<String>,
     /// Trust the authorities in this PEM file too
     #[arg(long, value_name = "FILE")]
@@ -133,6 +133,7 @@ impl Target {
         builder = match self.binding.as_deref() {
             Some("jsonrpc") => builder.bindings([Binding::JsonRpc]),
             Some("rest") => builder.bindings([Binding::Rest]),
+            Some("entrypoints") => builder.bindings([Binding::Entrypoints]),
             Some(_) => builder.bindings([Binding::Grpc]),
             None => builder,
         };

@@ -6,9 +6,12 @@ mod http1;
 #[cfg(feature = "grpc")]
 mod http2;
 mod pool;
+#[cfg(feature = "iroh")]
+mod quic;
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE};
 use rustls::pki_types::CertificateDer;
@@ -24,6 +27,8 @@ pub struct Outbound {
     pool: Arc<Pool>,
     #[cfg(feature = "grpc")]
     channels: http2::Channels,
+    /// If it is set, all requests go there.
+    link: Option<Box<dyn Link>>,
 }
 
 /// The status and headers of a response.
@@ -39,7 +44,25 @@ pub struct Head {
 pub struct Answer {
     /// Its status and headers.
     pub head: Head,
-    body: http1::Body,
+    body: Body,
+}
+
+enum Body {
+    Http(http1::Body),
+    #[cfg_attr(not(feature = "iroh"), expect(dead_code))]
+    Other(Box<dyn Chunks>),
+}
+
+/// A transport that is not HTTP. Its types nest so deeply that, were they not hidden, a future that held a client
+/// would pass the compiler's recursion limit.
+#[async_trait]
+trait Link: Send + Sync {
+    async fn send(&self, method: Method, url: &Url, headers: &HeaderMap, body: Bytes) -> Result<Answer, Error>;
+}
+
+#[async_trait]
+trait Chunks: Send + Sync {
+    async fn chunk(&mut self) -> Result<Option<Bytes>, Error>;
 }
 
 impl Outbound {
@@ -53,12 +76,18 @@ impl Outbound {
         Self::with(Dialer::new(None))
     }
 
+    #[cfg(feature = "iroh")]
+    pub(crate) fn to_endpoint(address: crate::iroh::Address, secret: Option<[u8; 32]>) -> Self {
+        Self { link: Some(Box::new(quic::Dialed::new(address, secret))), ..Self::guarded(Vec::new()) }
+    }
+
     fn with(dialer: Dialer) -> Self {
         Self {
             dialer,
             pool: Arc::default(),
             #[cfg(feature = "grpc")]
             channels: http2::Channels::new(),
+            link: None,
         }
     }
 
@@ -77,12 +106,15 @@ impl Outbound {
 
     /// Sends a request over HTTP/1.1, and waits for the head of its response for as long as that takes.
     pub async fn send(&self, method: Method, url: &Url, headers: &HeaderMap, body: Bytes) -> Result<Answer, Error> {
+        if let Some(link) = &self.link {
+            return link.send(method, url, headers, body).await;
+        }
         let connection = match self.pool.take(origin_of(url)) {
             Some(connection) => connection,
             None => http1::Connection::new(Box::pin(self.dialer.dial(url, b"http/1.1")).await?, origin_of(url)),
         };
         let (head, body) = connection.exchange(&method, url, headers, body, self.pool.clone()).await?;
-        Ok(Answer { head, body })
+        Ok(Answer { head, body: Body::Http(body) })
     }
 
     /// Fetches a small JSON document.
@@ -117,9 +149,16 @@ impl Head {
 }
 
 impl Answer {
+    pub(crate) fn is_over_http(&self) -> bool {
+        matches!(self.body, Body::Http(_))
+    }
+
     /// The next bytes of the body, or `None` at its end. A body that is cut short is an error.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        self.body.chunk().await
+        match &mut self.body {
+            Body::Http(body) => body.chunk().await,
+            Body::Other(body) => body.chunk().await,
+        }
     }
 
     /// The rest of the body, unless that is more than `most` bytes.

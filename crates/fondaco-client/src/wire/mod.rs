@@ -1,8 +1,10 @@
 //! One request and its answer, on whichever binding the card offers.
 
+mod entrypoints;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod json;
+mod simple_task;
 
 use std::time::Duration;
 
@@ -14,7 +16,11 @@ use sse_core::{SseDecoder, SseEvent};
 use url::Url;
 
 pub(crate) use self::json::refusal;
-use self::json::{JsonWire, Seal};
+use self::{
+    entrypoints::{Entrypoints, Opened},
+    json::{JsonWire, Seal},
+    simple_task::Reader,
+};
 use crate::{
     Client, Error,
     agent::within,
@@ -36,6 +42,8 @@ pub enum Binding {
     /// gRPC, in A2A 1.0.
     #[cfg(feature = "grpc")]
     Grpc,
+    /// Entrypoints and simple tasks, which are not A2A. They are used where a card offers nothing else.
+    Entrypoints,
 }
 
 impl Binding {
@@ -44,6 +52,7 @@ impl Binding {
         Self::Rest,
         #[cfg(feature = "grpc")]
         Self::Grpc,
+        Self::Entrypoints,
     ];
 
     /// Its name in cards.
@@ -53,6 +62,7 @@ impl Binding {
             Self::Rest => "HTTP+JSON",
             #[cfg(feature = "grpc")]
             Self::Grpc => "GRPC",
+            Self::Entrypoints => "entrypoints",
         }
     }
 }
@@ -66,6 +76,7 @@ pub(crate) struct Endpoint {
     audience: Option<Option<String>>,
     /// The URI under which it takes x402 payments, if it does.
     x402: Option<&'static str>,
+    entrypoints: Option<Box<Entrypoints>>,
 }
 
 impl Endpoint {
@@ -75,9 +86,29 @@ impl Endpoint {
         let audience =
             found.card.extension(envelope::EXTENSION).filter(|_| client.identity.is_some()).map(|_| found.audience());
         let x402 = fondaco_pay::keys::EXTENSIONS.into_iter().find(|uri| found.card.extension(uri).is_some());
+        let (card, bindings) = (&found.card, &client.shared.settings.bindings);
+        if let Some(url) =
+            card.url.as_ref().filter(|_| card.entrypoints.is_some() && bindings.contains(&Binding::Entrypoints))
+            && (card.has_only_entrypoints() || bindings.len() == 1)
+        {
+            let (binding, version) = (Binding::Entrypoints, Version::Current);
+            let named =
+                found.url.join(url).map_err(|error| Error::Unusable(format!("the card names {url:?}: {error}")))?;
+            let (interface, route) =
+                (AgentInterface::new(url, binding.name(), version), client.route(home, client.meant_by(home, named))?);
+            return Ok(Self {
+                interface,
+                route,
+                binding,
+                version,
+                audience,
+                x402,
+                entrypoints: Some(Box::new(Entrypoints::of(card))),
+            });
+        }
         for &version in &client.shared.settings.versions {
             for interface in interfaces.iter().filter(|it| Version::parse(&it.protocol_version) == Some(version)) {
-                let mut usable = client.shared.settings.bindings.iter().copied();
+                let mut usable = bindings.iter().copied().filter(|it| *it != Binding::Entrypoints);
                 let Some(binding) = usable.find(|it| it.name().eq_ignore_ascii_case(&interface.protocol_binding))
                 else {
                     continue;
@@ -92,7 +123,15 @@ impl Endpoint {
                 let url = url.map_err(|error| Error::Unusable(format!("the card names {:?}: {error}", interface.url)));
                 match url.and_then(|url| client.route(home, if is_grpc { url } else { client.meant_by(home, url) })) {
                     Ok(route) => {
-                        return Ok(Self { interface: interface.clone(), route, binding, version, audience, x402 });
+                        return Ok(Self {
+                            interface: interface.clone(),
+                            route,
+                            binding,
+                            version,
+                            audience,
+                            x402,
+                            entrypoints: None,
+                        });
                     }
                     Err(error) => obstacle = obstacle.or(Some(error)),
                 }
@@ -102,6 +141,9 @@ impl Endpoint {
     }
 
     pub(crate) async fn call(&self, client: &Client, call: &Call) -> Result<Response, Error> {
+        if let Some(entrypoints) = &self.entrypoints {
+            return Box::pin(entrypoints.call(client, &self.route, call)).await;
+        }
         let escorted = client.escorted(call).await?;
         let call = escorted.as_ref().unwrap_or(call);
         let (headers, most) = (self.headers(client, None), client.shared.settings.most_bytes);
@@ -123,6 +165,14 @@ impl Endpoint {
     }
 
     pub(crate) async fn open(&self, client: &Client, call: &Call, last_id: Option<&str>) -> Result<Events, Error> {
+        if let Some(entrypoints) = &self.entrypoints {
+            return Ok(match Box::pin(entrypoints.open(client, &self.route, call)).await? {
+                Opened::Events(answer, reader) => {
+                    Events::sse(*answer, Framed::Simple(reader), client.shared.settings.most_bytes)
+                }
+                Opened::Whole(response) => Events::One(Some(Box::new(Event::new(None, 0, response)))),
+            });
+        }
         let escorted = client.escorted(call).await?;
         let call = escorted.as_ref().unwrap_or(call);
         let (headers, most) = (self.headers(client, last_id), client.shared.settings.most_bytes);
@@ -136,15 +186,7 @@ impl Endpoint {
         };
         let mut answer = wire.request(&self.route, self.tenant(), call, headers, self.seal(client)).await?;
         if answer.head.is_event_stream() && answer.head.status.is_success() {
-            let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
-            return Ok(Events::Sse(Box::new(Sse {
-                answer,
-                unread: Bytes::new(),
-                decoder,
-                wire,
-                most,
-                since_event: 0,
-            })));
+            return Ok(Events::sse(answer, Framed::A2a(wire), most));
         }
         let body = answer.rest(most).await?;
         let response = wire.read(call.operation(), &answer.head, text_of(&answer.head, &body)?)?;
@@ -224,13 +266,33 @@ pub(crate) struct Sse {
     answer: Answer,
     unread: Bytes,
     decoder: SseDecoder,
-    wire: JsonWire,
+    wire: Framed,
+    /// The rest of the updates that one event made.
+    ready: std::vec::IntoIter<StreamResponse<'static>>,
     most: usize,
     /// The decoder passes over comments and unknown fields without counting them.
     since_event: usize,
 }
 
+enum Framed {
+    A2a(JsonWire),
+    Simple(Reader),
+}
+
 impl Events {
+    fn sse(answer: Answer, wire: Framed, most: usize) -> Self {
+        let decoder = SseDecoder::with_limit(most.try_into().unwrap_or(std::num::NonZeroUsize::MIN));
+        Self::Sse(Box::new(Sse {
+            answer,
+            unread: Bytes::new(),
+            decoder,
+            wire,
+            ready: Default::default(),
+            most,
+            since_event: 0,
+        }))
+    }
+
     /// `silence` limits each wait for bytes, so a keep-alive starts it afresh.
     pub(crate) async fn next(&mut self, silence: Option<Duration>) -> Result<Option<Event>, Error> {
         let too_large = || Error::BadAnswer("an event is too large".into());
@@ -239,14 +301,27 @@ impl Events {
             #[cfg(feature = "grpc")]
             Self::Grpc(messages) => messages.next_event(silence).await,
             Self::Sse(sse) => loop {
-                let Sse { answer, unread, decoder, wire, most, since_event } = &mut **sse;
+                let Sse { answer, unread, decoder, wire, ready, most, since_event } = &mut **sse;
+                if let Some(update) = ready.next() {
+                    return Ok(Some(Event { id: None, bytes: std::mem::take(since_event), update }));
+                }
                 let previous = decoder.last_event_id().cloned();
                 match decoder.next(unread).transpose().map_err(|_| too_large())? {
                     Some(SseEvent::Message(event)) if !event.data.trim().is_empty() => {
+                        let wire = match wire {
+                            Framed::A2a(wire) => wire,
+                            Framed::Simple(reader) => {
+                                (*ready, *since_event) =
+                                    (reader.updates_in(&event.event, &event.data)?.into_iter(), event.data.len());
+                                continue;
+                            }
+                        };
                         *since_event = 0;
                         // An event with no id of its own inherits the last, which would then be a wrong place to resume.
                         let id =
                             event.last_event_id.filter(|id| previous.as_ref() != Some(id)).map(|id| id.to_string());
+                        // Over iroh, where there are no lines, the number is a member.
+                        let id = if answer.is_over_http() { id } else { number_in(&event.data) };
                         return Ok(Some(Event::new(
                             id,
                             event.data.len(),
@@ -267,4 +342,9 @@ impl Events {
 
 async fn unless_silent<T>(silence: Option<Duration>, read: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     within(silence.unwrap_or(Duration::MAX), read).await
+}
+
+fn number_in(frame: &str) -> Option<String> {
+    let (rest, digits) = frame.strip_suffix('}')?.rsplit_once(':')?;
+    (rest.ends_with(r#","seq""#) && digits.parse::<u64>().is_ok()).then(|| digits.into())
 }

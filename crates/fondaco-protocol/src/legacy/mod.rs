@@ -4,7 +4,7 @@ mod read;
 mod responses;
 mod write;
 
-pub use read::read_call;
+pub use read::{is_older_send, of_older_method, read_call};
 pub use responses::read_response;
 pub use write::Legacy;
 

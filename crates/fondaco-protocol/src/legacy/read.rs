@@ -1,12 +1,12 @@
 //! Requests in 0.3. One set of types reads both forms.
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::Form;
 use crate::{
-    Authentication, Call, Content, Error, Json, Message, Metadata, Operation, Part, PushConfig, PushConfigRequest,
-    Role, SendMessageConfiguration, SendMessageRequest,
+    Authentication, Call, Content, Error, Json, ListTasksRequest, Message, Metadata, Operation, Part, PushConfig,
+    PushConfigRequest, Role, SendMessageConfiguration, SendMessageRequest, Version,
     call::read_params,
     lenient::{even_if_null, int32, non_empty, or_default},
     part::base64_bytes,
@@ -23,8 +23,52 @@ pub fn read_call(form: Form, operation: Operation, params: &str) -> Result<Call,
         Operation::GetPushConfig => webhook().map(Call::GetPushConfig),
         Operation::ListPushConfigs => webhook().map(Call::ListPushConfigs),
         Operation::DeletePushConfig => webhook().map(Call::DeletePushConfig),
+        // It has no pages, and no way to ask for artifacts.
+        Operation::List => read_params(params).map(|OlderList { context_id }| {
+            Call::List(ListTasksRequest {
+                context_id,
+                page_size: Some(100),
+                include_artifacts: true,
+                ..Default::default()
+            })
+        }),
         _ => Call::from_json(operation, params),
     }
+}
+
+/// The methods from before 0.3, which are answered as 0.3.
+pub fn of_older_method(method: &str) -> Option<(Operation, Version)> {
+    match method {
+        "tasks/send" => Some((Operation::Send, Version::Legacy)),
+        "tasks/list" => Some((Operation::List, Version::Legacy)),
+        _ => None,
+    }
+}
+
+/// Whether `call`, which was read from `params`, has no message id, and parts that say `type`.
+pub fn is_older_send(call: &Call, params: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Send {
+        message: Said,
+    }
+    #[derive(Deserialize)]
+    struct Said {
+        parts: Vec<Typed>,
+    }
+    #[derive(Deserialize)]
+    struct Typed {
+        #[serde(rename = "type")]
+        _kind: IgnoredAny,
+    }
+    matches!(call, Call::Send(request) | Call::Stream(request) if request.message.message_id.is_empty())
+        && serde_json::from_str(params).is_ok_and(|send: Send| !send.message.parts.is_empty())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object")]
+struct OlderList {
+    #[serde(default, deserialize_with = "non_empty")]
+    context_id: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -42,7 +42,7 @@ macro_rules! list_of {
     )*};
 }
 
-list_of!(Artifact, Message, Part, PushConfig);
+list_of!(Artifact, Message, Part, PushConfig, Task);
 
 impl Serialize for Legacy<'_, StreamResponse<'_>> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -88,12 +88,11 @@ pub(super) async fn segments(pool: &Pool, span: Span) -> Result<Vec<(u64, Segmen
 
 pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
     const MATCHES: &str = "owner = $1 AND tenant = $2 AND agent = $3 AND updated >= $4";
-    const IN_CONTEXT: &str = "stage BETWEEN $5 AND $6 AND context = $7";
+    const IN_CONTEXT: &str = "stage = ANY ($5) AND context = $6";
 
     let (Query { scope, since, context, .. }, stages, start) = (query, query.stages(), query.start());
     let (first_id, last_id) = context.as_deref().and_then(context_millis).map_or((Uuid::max(), Uuid::nil()), ids_of);
-    let mut filter: Vec<&(dyn ToSql + Sync)> =
-        vec![&scope.owner, &scope.tenant, &scope.agent, &since.0, stages.start(), stages.end()];
+    let mut filter: Vec<&(dyn ToSql + Sync)> = vec![&scope.owner, &scope.tenant, &scope.agent, &since.0, &stages];
     // Each source is the tasks that one index leads to, in the order of the list.
     let (each_stage, sources) = match context {
         Some(context) => {
@@ -101,15 +100,12 @@ pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
             (
                 "",
                 vec![
-                    format!("{IN_CONTEXT} AND NOT joined AND id BETWEEN $8 AND $9"),
+                    format!("{IN_CONTEXT} AND NOT joined AND id BETWEEN $7 AND $8"),
                     format!("{IN_CONTEXT} AND joined"),
                 ],
             )
         }
-        None => (
-            "generate_series($5::int2, $6::int2, 1) wanted, LATERAL",
-            vec!["owner <> '' AND stage = wanted::int2".into()],
-        ),
+        None => ("unnest($5::int2[]) wanted, LATERAL", vec!["owner <> '' AND stage = wanted::int2".into()]),
     };
     let from_sources = |columns: &str, rest: &str| {
         let select = |source| format!("(SELECT {columns} FROM fondaco.tasks WHERE {MATCHES} AND {source} {rest})");
@@ -118,19 +114,19 @@ pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
     // OFFSET keeps the planner from merging the sources into one scan of all of the owner's tasks.
     let count = match context.is_none() && since.0 <= 0 {
         true => "SELECT coalesce(sum(tasks), 0)::int8 FROM fondaco.tallies
-                 WHERE owner = $1 AND tenant = $2 AND agent = $3 AND $4::int8 <= 0 AND stage BETWEEN $5 AND $6"
+                 WHERE owner = $1 AND tenant = $2 AND agent = $3 AND $4::int8 <= 0 AND stage = ANY ($5)"
             .into(),
         false => format!("SELECT count(*) FROM {}", from_sources("true", "OFFSET 0")),
     };
     let [updated, id, limit] = [1, 2, 3].map(|further| filter.len() + further);
-    let order = format!("ORDER BY updated DESC, id DESC LIMIT ${limit}");
+    let order = format!("ORDER BY updated{0}, id{0} LIMIT ${limit}", query.direction());
     let found = from_sources(RECORD_COLUMNS, &format!("AND (updated, id) < (${updated}, ${id}) {order}"));
-    let page_size = query.limit as i64;
+    let page_size = (query.skipped() + query.limit) as i64;
     let values = [&filter[..], &[&start.updated.0, &start.id.0, &page_size]].concat();
 
     let rows = pool.query(PATIENT, &format!("SELECT found.* FROM {found} {order}"), &values).await?;
     let total = if query.with_total { number(&pool.query(PATIENT, &count, &filter).await?[0], 0) } else { 0 };
-    Ok(Page { records: rows.iter().map(record).collect(), total })
+    Ok(Page { records: rows.iter().skip(query.skipped()).map(record).collect(), total })
 }
 
 pub(super) async fn summary(pool: &Pool) -> Result<Summary> {

@@ -112,11 +112,15 @@ const OWNED_SINCE_EVER: Source = Source {
 };
 
 pub(super) fn list(connection: &mut Connection, owners: &Owners, query: &Query) -> Result<Page> {
-    let sources = match query.context {
-        Some(_) => vec![(OPENED_CONTEXT, query.stages()), (JOINED_CONTEXT, query.stages())],
+    let stages = query.stages();
+    let sources: Vec<_> = match query.context {
+        Some(_) => {
+            let runs = stages.chunk_by(|stage, next| stage + 1 == *next).map(|run| run[0]..=run[run.len() - 1]);
+            runs.flat_map(|run| [(OPENED_CONTEXT, run.clone()), (JOINED_CONTEXT, run)]).collect()
+        }
         None => {
             let source = || if query.since.0 > 0 { OWNED } else { OWNED_SINCE_EVER };
-            query.stages().map(|stage| (source(), stage..=stage)).collect()
+            stages.iter().map(|stage| (source(), *stage..=*stage)).collect()
         }
     };
     let (first_key, last_key) = query.context.as_deref().and_then(context_millis).map_or((1, 0), keys_of);
@@ -124,7 +128,7 @@ pub(super) fn list(connection: &mut Connection, owners: &Owners, query: &Query) 
     let (snapshot, young) = snapshot_with(connection, owners, |young| young.of(&query.scope).to_vec())?;
     let (mut found, mut total) = (Vec::new(), 0);
     for entry in young.into_iter().filter(|_| query.context.is_none()) {
-        let matches = |it: &Entry| query.stages().contains(&it.stage) && it.cursor.updated >= query.since;
+        let matches = |it: &Entry| stages.contains(&it.stage) && it.cursor.updated >= query.since;
         if let Some(entry) = as_it_stands(&snapshot, entry)?.filter(matches) {
             total += u64::from(query.with_total);
             found.extend((entry.cursor < start).then_some((entry.cursor, entry.key)));
@@ -135,9 +139,9 @@ pub(super) fn list(connection: &mut Connection, owners: &Owners, query: &Query) 
             ":owner": query.scope.owner, ":tenant": query.scope.tenant, ":agent": query.scope.agent,
             ":context": query.context, ":first_key": first_key, ":last_key": last_key,
             ":first_stage": stages.start(), ":last_stage": stages.end(), ":since": query.since.0,
-            ":updated": start.updated.0, ":id": start.id.as_bytes(), ":limit": query.limit,
+            ":updated": start.updated.0, ":id": start.id.as_bytes(), ":limit": query.skipped() + query.limit,
         };
-        let mut page = snapshot.prepare_cached(source.page)?;
+        let mut page = snapshot.prepare_cached(&source.page.replace(" DESC", query.direction()))?;
         for row in bind(&mut page, values)?.mapped(|row| <(i64, [u8; 16], i64)>::try_from(row)) {
             let (updated, id, key) = row?;
             found.push((Cursor { updated: Micros(updated), id: TaskId::from_bytes(id) }, key));
@@ -148,10 +152,13 @@ pub(super) fn list(connection: &mut Connection, owners: &Owners, query: &Query) 
         }
     }
     found.sort_unstable();
+    if query.oldest_first_from.is_none() {
+        found.reverse();
+    }
     let mut by_key = select_records(&snapshot, "key = ?")?;
     let records = found
         .iter()
-        .rev()
+        .skip(query.skipped())
         .take(query.limit)
         .filter_map(|(_, key)| by_key.query_row([key], record).optional().transpose());
     Ok(Page { records: records.collect::<rusqlite::Result<_>>()?, total })

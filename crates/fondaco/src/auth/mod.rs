@@ -59,6 +59,8 @@ pub(crate) struct Auth {
     pub(crate) issuers: Vec<Issuer>,
     pub(crate) resolver: Option<Resolver>,
     pub(crate) signed: Option<Verifier>,
+    /// Whose iroh keys make them known.
+    pub(crate) endpoints: Option<Senders>,
 }
 
 /// The head of a request, and where it is from and for.
@@ -68,6 +70,8 @@ pub(crate) struct Knock<'a> {
     pub(crate) agent: Option<&'a str>,
     pub(crate) peer: Option<SocketAddr>,
     pub(crate) address: Option<IpAddr>,
+    /// Over iroh, the `did:key` of the other end.
+    pub(crate) endpoint: Option<&'a str>,
 }
 
 fn invalid_token(reason: impl Into<String>) -> Error {
@@ -94,7 +98,10 @@ impl Auth {
     }
 
     pub(crate) fn knows_some_callers(&self) -> bool {
-        self.takes_credentials() || self.signed.is_some() || self.callers == Some(Callers::Trusted)
+        self.takes_credentials()
+            || self.signed.is_some()
+            || self.endpoints.is_some()
+            || self.callers == Some(Callers::Trusted)
     }
 
     /// `None` is a caller without credentials who is let in. A credential that is wrong is never taken for none.
@@ -155,7 +162,7 @@ impl Auth {
 }
 
 impl Resolver {
-    async fn ask(&self, Knock { head, agent, peer, address }: Knock<'_>) -> Result<Option<Arc<Principal>>, Error> {
+    async fn ask(&self, Knock { head, agent, peer, address, .. }: Knock<'_>) -> Result<Option<Arc<Principal>>, Error> {
         let (method, path, headers) = (head.method.clone(), head.uri.path().into(), head.headers.clone());
         let request = CallerRequest { agent: agent.map(String::from), method, path, headers, peer, address };
         let resolved = tokio::time::timeout(RESOLVER_TIMEOUT, (self.function)(request)).await;

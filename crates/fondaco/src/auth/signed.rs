@@ -14,7 +14,7 @@ use fondaco_protocol::{AgentExtension, Error, ErrorKind, Micros};
 use serde_json::{Value, json};
 
 /// Who may sign.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Senders {
     /// Any DID that can be resolved. Anyone can make one, so these callers have the limits of their address.
     Any,

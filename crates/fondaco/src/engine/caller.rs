@@ -175,6 +175,19 @@ impl<'a> Caller<'a> {
 impl Engine {
     /// Finds out who has knocked. It does not yet count the request.
     pub(crate) async fn identify(&self, setup: &Setup, knock: Knock<'_>) -> Result<Visitor, Error> {
+        if let Some((key, senders)) = knock.endpoint.zip(setup.auth.endpoints.as_ref()) {
+            if matches!(senders, Senders::Listed(keys) if !keys.contains(key)) {
+                return Err(forbidden(format!("The key {key} may not call this agent")));
+            }
+            if !(setup.auth.takes_credentials() && knock.head.headers.contains_key("authorization")) {
+                // Anyone can make a key, so a new one must bring no new allowance.
+                let meter = match senders {
+                    Senders::Any => self.meters.of_address(knock.address, setup),
+                    Senders::Listed(_) => self.meters.of_account("", key, setup),
+                };
+                return Ok(Visitor { principal: Some(Arc::new(Principal::new(key))), address: knock.address, meter });
+            }
+        }
         let principal = match setup.auth.takes_credentials() {
             true => setup.auth.resolve(knock, &*self.store).await?,
             false => None,

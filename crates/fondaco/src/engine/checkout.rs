@@ -296,6 +296,12 @@ impl Engine {
         Ok((run, is_offer))
     }
 
+    /// What a plain binding would be asked to pay for a skill, if that has a price that the caller can pay.
+    pub(crate) async fn quote(&self, caller: &Caller<'_>, skill: &Skill) -> Result<Option<Offer>, Error> {
+        let Some(tariff) = &skill.tariff else { return Ok(None) };
+        Ok(Some(self.gate.offer(tariff, &caller.scope).await?).filter(|offer| !offer.is_empty()))
+    }
+
     /// Keeps an offer in a new task that no A2A caller can reach.
     pub(crate) async fn keep_offer(
         &self,

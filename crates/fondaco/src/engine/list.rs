@@ -1,13 +1,15 @@
 //! Listing tasks.
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use fondaco_protocol::{Error, ListTasksRequest, ListTasksResponse, Micros, TaskState};
+use fondaco_protocol::{Call, Error, ListTasksRequest, ListTasksResponse, Micros, Task, TaskState};
 use fondaco_store::{Cursor, Query, TaskId, short_hash};
 
-use super::{Caller, Engine, history_length, store_failed, validation::check_id};
+use super::{Caller, Engine, Signature, history_length, store_failed, validation::check_id};
 
 /// A page ends early once it holds this much.
 const PAGE_BYTES: u64 = 16 << 20;
+/// What is passed over has to be read.
+const FURTHEST_OFFSET: usize = 10_000;
 
 impl Engine {
     /// `ListTasks`.
@@ -21,19 +23,11 @@ impl Engine {
         if !(1..=100).contains(&page_size) {
             return Err(Error::invalid("pageSize", "must be from 1 to 100"));
         }
-        match &request.context_id {
-            Some(context) => check_id("contextId", context)?,
-            None if caller.scope.is_anonymous() => {
-                let cure = "an anonymous caller lists by context; \
-                            name one, or have the operator set auth.callers = \"trusted\"";
-                return Err(Error::invalid("contextId", cure));
-            }
-            None => {}
-        }
+        check_context(caller, &request.context_id)?;
         let mut query = Query {
             scope: caller.scope.clone(),
             context: request.context_id,
-            state: Some(request.status).filter(|state| *state != TaskState::Unspecified),
+            states: Vec::from_iter(Some(request.status).filter(|state| *state != TaskState::Unspecified)),
             since: request.status_timestamp_after.map_or(Micros(0), |time| time.earliest_moment()),
             limit: page_size as usize + 1,
             with_total: true,
@@ -65,12 +59,59 @@ impl Engine {
         }
         Ok(response)
     }
+
+    /// Tasks in any of `states`, the least recently updated first and without their history, and how many match.
+    pub(crate) async fn list_oldest(
+        &self,
+        caller: &mut Caller<'_>,
+        context: Option<String>,
+        states: Vec<TaskState>,
+        offset: usize,
+        limit: usize,
+    ) -> Result<(Vec<Task>, u64), Error> {
+        self.permit(caller, &mut Call::List(ListTasksRequest::default()), Signature::Impossible).await?;
+        check_context(caller, &context)?;
+        if offset > FURTHEST_OFFSET {
+            return Err(Error::invalid(
+                "offset",
+                format!("must be at most {FURTHEST_OFFSET}; name a context or a status"),
+            ));
+        }
+        let (scope, oldest_first_from, limit) = (caller.scope.clone(), Some(offset), limit.min(100));
+        let query = Query { scope, context, states, oldest_first_from, limit, with_total: true, ..Query::default() };
+        let page = self.store.list(query).await.map_err(store_failed)?;
+        let (mut tasks, mut bytes) = (Vec::new(), 0);
+        for record in page.records.iter().filter(|record| caller.owns(&record.identity)) {
+            let Some(replay) = self.replay_unless_purged(record, true).await? else { continue };
+            bytes += replay.output_bytes;
+            let mut task = replay.fold.into_task();
+            task.history = Vec::new();
+            tasks.push(task);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok((tasks, page.total))
+    }
+}
+
+fn check_context(caller: &Caller, context: &Option<String>) -> Result<(), Error> {
+    match context {
+        Some(context) => check_id("contextId", context),
+        None if caller.scope.is_anonymous() => {
+            let cure =
+                "an anonymous caller lists by context; name one, or have the operator set auth.callers = \"trusted\"";
+            Err(Error::invalid("contextId", cure))
+        }
+        None => Ok(()),
+    }
 }
 
 /// The token ends in a check on itself and the filters, so that one that is cut, altered or misused is refused.
 fn token(query: &Query, cursor: Cursor) -> String {
     let place = format!("{} {}", cursor.updated.0, cursor.id.reveal());
-    let (context, state) = (query.context.as_deref().unwrap_or_default(), query.state.unwrap_or_default().name());
+    let (context, state) =
+        (query.context.as_deref().unwrap_or_default(), query.states.first().map_or("", |state| state.name()));
     let check = short_hash(format!("{place} {state} {} {context}", query.since.0));
     URL_SAFE_NO_PAD.encode(format!("{place} {check}"))
 }

@@ -47,7 +47,7 @@ use tokio::sync::Notify;
 
 pub(crate) use self::{
     budget::{Budget, Share},
-    caller::{Caller, Signature, Visitor},
+    caller::{Caller, Cover, Signature, Visitor},
     cause::{Cause, status_saying},
     dispatch::Answer,
     duplicates::key_of,

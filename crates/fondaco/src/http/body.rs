@@ -19,7 +19,7 @@ use crate::{
 /// A sender earns a second for each this many bytes, up to the time-out, so one that drips cannot hold a connection for long.
 const SLOWEST_BYTES_PER_SECOND: f64 = 16.0 * 1024.0;
 
-pub(super) trait Incoming: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static {}
+pub(crate) trait Incoming: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static {}
 
 impl<B: Body<Data = Bytes, Error: Send> + Unpin + Send + 'static> Incoming for B {}
 
@@ -44,9 +44,13 @@ impl Received {
 
     /// For a body that could not be read: whether that is because it is not JSON at all.
     pub(super) fn syntax_error(&self) -> Option<Error> {
-        let error = serde_json::from_slice::<IgnoredAny>(&self.bytes).err()?;
-        Some(Error::new(ErrorKind::Parse, format!("Invalid JSON: {error}")))
+        syntax_error_in(&self.bytes)
     }
+}
+
+pub(super) fn syntax_error_in(bytes: &[u8]) -> Option<Error> {
+    let error = serde_json::from_slice::<IgnoredAny>(bytes).err()?;
+    Some(Error::new(ErrorKind::Parse, format!("Invalid JSON: {error}")))
 }
 
 impl<'a, B: Incoming> Unread<'a, B> {

@@ -37,6 +37,13 @@ impl Visit<'_> {
 
     /// One card that clients of both versions read: each passes over the other's fields.
     pub(super) fn addressed(&self, mut card: AgentCard) -> AgentCard {
+        if let Some((_, address)) = self.arrival.iroh {
+            let (endpoint, query) = address.split_once('?').unwrap_or((address, ""));
+            let url = format!("{endpoint}/agents/{}?{query}", self.agent.id);
+            card.supported_interfaces =
+                [Version::Current, Version::Legacy].map(|it| AgentInterface::new(&url, "JSONRPC", it)).into();
+            return card.without_legacy_fields();
+        }
         let named = self.is_agent_named.then_some(self.agent);
         let base = self.base_url(named);
         // The other bindings cannot carry a signed request.

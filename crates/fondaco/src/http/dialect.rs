@@ -38,6 +38,7 @@ impl Dialect {
             (Answer::Sent(response), _) => self.write(out, response),
             (Answer::Task(snapshot), Self::Current) => out.extend_from_slice(snapshot.json().as_str().as_bytes()),
             (Answer::Task(snapshot), _) => self.write(out, snapshot.task()),
+            (Answer::Tasks(page), Self::Legacy(_)) => self.write(out, &page.tasks),
             (Answer::Tasks(page), _) => write_json(out, page),
             (Answer::PushConfig(config), _) => self.write(out, config),
             (Answer::PushConfigs(configs), Self::Legacy(Form::JsonRpc)) => self.write(out, configs),

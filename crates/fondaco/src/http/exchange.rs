@@ -50,8 +50,16 @@ impl<'a> Visit<'a> {
 
     /// Finds out who is calling, without reading the body. `agent` is the one that they want, if any.
     pub(super) fn identify(&self, agent: Option<&'a str>) -> impl Future<Output = Result<Visitor, Error>> + use<'a> {
-        self.engine
-            .identify(self.setup, Knock { head: self.head, agent, peer: self.arrival.peer, address: self.address })
+        self.engine.identify(
+            self.setup,
+            Knock {
+                head: self.head,
+                agent,
+                peer: self.arrival.peer,
+                address: self.address,
+                endpoint: self.arrival.iroh.map(|it| it.0),
+            },
+        )
     }
 
     /// Finds out who is calling, counts their request, and lets them in if the agent is there for them.

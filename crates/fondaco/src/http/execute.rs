@@ -5,7 +5,7 @@ use axum::{
     http::{Response, StatusCode, header},
 };
 use fondaco_mesh::{Limit, Outcome, Status};
-use fondaco_protocol::{Call, Error, ErrorKind, Json, ListTasksRequest, Message, Task, TaskRequest, TaskState};
+use fondaco_protocol::{Call, Error, ErrorKind, Json, ListTasksRequest, Message, Part, Task, TaskRequest, TaskState};
 use fondaco_store::short_hash;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use super::{
     dialect::write_json,
     exchange::{Exchange, Visit},
     explained, header_text, json,
-    plain::{Followed, News, read_body, with_receipt},
+    plain::{Followed, News, read_body, request_of},
     streaming::sse_event,
 };
 use crate::{Right, engine::Answer};
@@ -52,7 +52,7 @@ pub(super) async fn answer(visit: &Visit<'_>, verb: Verb, body: &mut Unread<'_, 
     let answered = async {
         let mut exchange = visit.admit().await?;
         let received = exchange.read_json(body).await?;
-        let or_null = |value: Option<Json>| value.unwrap_or_else(|| Value::Null.into());
+        let or_null = |value: Option<Json>| Part::data(value.unwrap_or_else(|| Value::Null.into()));
         match verb {
             Verb::Execute => {
                 let Execute { input, start, thread_id } = read_body(&received)?;
@@ -72,7 +72,7 @@ pub(super) async fn answer(visit: &Visit<'_>, verb: Verb, body: &mut Unread<'_, 
 
 async fn execute(
     exchange: &mut Exchange<'_>,
-    input: Json,
+    input: Part,
     start: Option<String>,
     thread: Option<String>,
 ) -> Result<Response<Body>, Error> {
@@ -92,7 +92,7 @@ async fn execute(
 
 async fn run(exchange: &mut Exchange<'_>, message: Message) -> Result<Response<Body>, Error> {
     let is_answer = message.task_id.is_some();
-    let mut followed = match exchange.follow(Call::Stream(message.into())).await {
+    let mut followed = match exchange.follow(Call::Stream(request_of(message))).await {
         Ok(followed) => followed,
         Err(error) => {
             let code = match error.kind {
@@ -108,17 +108,12 @@ async fn run(exchange: &mut Exchange<'_>, message: Message) -> Result<Response<B
     if let Some(response) = exchange.ask_for_payment(&followed.task).or_else(|| turned_down(&followed.task)) {
         return Ok(response);
     }
-    // A caller who gives a key means to come back for the result.
-    followed.updates.cancels_when_dropped =
-        exchange.caller.cover.idempotency_key.is_none() && exchange.caller.check_right(Right::Cancel).is_ok();
+    followed.cancel_on_disconnect(&exchange.caller);
     if wants_events(exchange) {
-        let task = followed.task.clone();
-        return Ok(with_receipt(exchange.plain_events(followed, write_events), &task));
+        return Ok(exchange.plain_events(followed, write_events));
     }
     followed.finish().await?;
-    let mut out = Vec::new();
-    write_json(&mut out, &outcome_of(&followed.task));
-    Ok(with_receipt(json(StatusCode::OK, exchange.caller.meter().output_memory.hold(out)?), &followed.task))
+    exchange.plain_json(StatusCode::OK, &outcome_of(&followed.task), Some(&followed.task))
 }
 
 async fn cancel(exchange: &mut Exchange<'_>, thread: String) -> Result<Response<Body>, Error> {

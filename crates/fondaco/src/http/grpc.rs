@@ -2,7 +2,7 @@
 //!
 //! Every A2A call is one message in, so it is read as any other body is, under the same limits.
 
-use std::{collections::HashMap, convert::Infallible};
+use std::collections::HashMap;
 
 use axum::{
     body::Body,
@@ -14,8 +14,7 @@ use fondaco_protocol::{
     legacy::Form,
     proto::{read, write},
 };
-use futures_util::{Stream, StreamExt, stream};
-use http_body_util::StreamBody;
+use futures_util::{Stream, stream};
 use hyper::body::Frame;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -99,7 +98,7 @@ pub(super) fn refusal(error: &Error) -> Response<Body> {
 }
 
 fn respond(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Response<Body> {
-    super::respond(StatusCode::OK, "application/grpc", Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
+    streaming::bare(frames, "application/grpc")
 }
 
 fn trailers(error: Option<&Error>) -> HeaderMap {

@@ -38,7 +38,11 @@ fn authority(head: &Parts) -> &str {
 
 impl Guard {
     /// Keeps a web page from driving the agent, whether from its own origin or by pointing its name at our address.
-    pub(super) fn check(&self, head: &Parts, Arrival { peer, .. }: Arrival) -> Result<(), Error> {
+    pub(super) fn check(&self, head: &Parts, Arrival { peer, iroh, .. }: Arrival) -> Result<(), Error> {
+        // No page speaks it, and who may is settled at the start.
+        if iroh.is_some() {
+            return Ok(());
+        }
         let forbid = |cause| Err(Error::new(ErrorKind::Forbidden, cause));
         if self.local_only && peer.is_none() {
             return forbid(
@@ -68,6 +72,7 @@ impl Guard {
         let host = host_of(self.forwarded(head, arrival.peer, "x-forwarded-host").unwrap_or(authority(head)));
         let is_allowed = self.allowed_hosts.iter().any(|allowed| allowed == host);
         self.public_url.is_some()
+            || arrival.iroh.is_some()
             || is_allowed
             || address_in(host).is_none_or(|it| it.is_loopback() || Some(it) == arrival.local)
     }
@@ -116,6 +121,9 @@ impl Guard {
 
     /// Our address as callers should use it, with no slash at the end. The request must have passed [`Self::check`].
     pub(super) fn base_url(&self, head: &Parts, arrival: Arrival) -> String {
+        if let Some((_, address)) = arrival.iroh.filter(|_| self.public_url.is_none()) {
+            return address.split('?').next().unwrap_or_default().into();
+        }
         if let Some(url) = &self.public_url {
             return url.as_str().trim_end_matches('/').into();
         }

@@ -1,6 +1,6 @@
 //! The JSON-RPC binding. It only translates.
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, io::Write, time::Duration};
 
 use axum::{
     body::Body,
@@ -57,22 +57,49 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 /// What a request asks for.
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Asked {
-    Call(Dialect, Call, Signature),
+    Call {
+        dialect: Dialect,
+        call: Call,
+        signature: Signature,
+        /// Whether it is a send in the spelling from before 0.3, which has no message id.
+        is_older: bool,
+    },
     Payments(PaymentMethod, String, Signature),
     /// It has been answered, since it needs neither the engine nor a known caller.
     Open(Value),
 }
 
-pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incoming>) -> Response<Body> {
+impl Asked {
+    fn streamed(self) -> Result<Self, Error> {
+        match self {
+            Self::Call { dialect, call: Call::Send(request) | Call::Stream(request), signature, is_older } => {
+                Ok(Self::Call { dialect, call: Call::Stream(request), signature, is_older })
+            }
+            _ => Err(Error::new(ErrorKind::MethodNotFound, "This path takes only sends")),
+        }
+    }
+}
+
+pub(super) async fn answer(
+    visit: &Visit<'_>,
+    only_streams: bool,
+    body: &mut Unread<'_, impl Incoming>,
+) -> Response<Body> {
     let mut exchange = match visit.admit().await {
         Ok(exchange) => exchange,
         Err(error) => return Box::pin(turn_away(visit, body, &error)).await,
     };
     let read = exchange.read_json(body).await.and_then(|received| {
-        read_envelope(&received).map(|(id, envelope)| (String::from(id), read_call(visit, &envelope)))
+        read_envelope(&received).map(|(id, envelope)| {
+            (
+                String::from(id),
+                read_call(visit, &envelope).and_then(|asked| if only_streams { asked.streamed() } else { Ok(asked) }),
+            )
+        })
     });
     let (id, dialect, answered) = match read {
-        Ok((id, Ok(Asked::Call(dialect, call, signature)))) => {
+        Ok((id, Ok(Asked::Call { dialect, call, signature, is_older }))) => {
+            exchange.caller.cover.needs_no_id = is_older;
             (id, dialect, exchange.call(dialect.version(), call, signature).await)
         }
         Ok((id, Ok(Asked::Payments(method, params, signature)))) => {
@@ -85,7 +112,11 @@ pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incomin
     };
     let held = match answered {
         Ok(Answer::Stream(updates)) => {
-            return exchange.echo_extensions(streaming::events(updates, Events { id, dialect }, &exchange.caller));
+            let events = Events { id, dialect, is_sse: visit.arrival.iroh.is_none() };
+            return exchange.echo_extensions(match events.is_sse {
+                true => streaming::events(updates, events, &exchange.caller),
+                false => streaming::bare(streaming::frames(updates, events, &exchange.caller), super::FRAMES),
+            });
         }
         Ok(answer) => {
             let mut out = Vec::with_capacity(2048);
@@ -149,7 +180,7 @@ fn read_call(visit: &Visit, envelope: &Envelope) -> Result<Asked, Error> {
             Some(Err(fault)) => Signature::Malformed(fault),
             None => Signature::Absent,
         };
-    let Some((operation, used)) = Operation::of_method(&method) else {
+    let Some((operation, used)) = Operation::of_method(&method).or_else(|| legacy::of_older_method(&method)) else {
         if let Some(method) = PaymentMethod::named(&method).filter(|_| !visit.setup.payments.rails.is_empty()) {
             return Ok(Asked::Payments(method, params.into(), signature()));
         }
@@ -163,12 +194,15 @@ fn read_call(visit: &Visit, envelope: &Envelope) -> Result<Asked, Error> {
         Dialect::choose(version, Version::parse(version).unwrap_or(Version::Current), Form::JsonRpc)?;
         return Err(Error::new(ErrorKind::MethodNotFound, "Method not found"));
     };
+    // Over iroh the method is all that most callers can say of their version.
+    let version = if version.is_empty() && visit.arrival.iroh.is_some() { used.name() } else { version };
     let dialect = Dialect::choose(version, used, Form::JsonRpc)?;
     let call = match dialect {
         Dialect::Current => Call::from_json(operation, params)?,
-        Dialect::Legacy(form) => legacy::read_call(form, operation, params)?,
+        _ => legacy::read_call(Form::JsonRpc, operation, params)?,
     };
-    Ok(Asked::Call(dialect, call, signature()))
+    let is_older = used == Version::Legacy && legacy::is_older_send(&call, params);
+    Ok(Asked::Call { dialect, call, signature: signature(), is_older })
 }
 
 /// Writes a response object. `id` is JSON text.
@@ -186,7 +220,7 @@ fn write_error(out: &mut Vec<u8>, id: &str, error: &Error) {
 }
 
 /// Errors come with 200, except those that proxies and plain HTTP clients need to understand.
-pub(super) fn refusal(id: &str, error: &Error, status: Option<StatusCode>) -> Response<Body> {
+pub(crate) fn refusal(id: &str, error: &Error, status: Option<StatusCode>) -> Response<Body> {
     let own = Some(error.kind.http_status()).filter(|status| matches!(status, 401 | 403 | 408 | 413 | 429 | 503));
     // Tenzro's clients expect this one with 200.
     let own = own.filter(|_| error.kind != ErrorKind::EnvelopeRefused);
@@ -198,16 +232,35 @@ pub(super) fn refusal(id: &str, error: &Error, status: Option<StatusCode>) -> Re
 struct Events {
     id: String,
     dialect: Dialect,
+    /// Otherwise each is a frame of iroh's.
+    is_sse: bool,
+}
+
+impl Events {
+    fn add(&self, out: &mut Vec<u8>, seq: Option<u64>, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.is_sse {
+            return sse_event(out, seq, write);
+        }
+        let start = out.len() + 4;
+        out.resize(start, 0);
+        write(out);
+        if let Some(seq) = seq {
+            out.pop();
+            let _ = write!(out, r#","seq":{seq}}}"#);
+        }
+        let length = (out.len() - start) as u32;
+        out[start - 4..start].copy_from_slice(&length.to_le_bytes());
+    }
 }
 
 impl Framing for Events {
     fn update(&self, out: &mut Vec<u8>, seq: Option<u64>, update: &StreamResponse) {
-        sse_event(out, seq, |out| write_response(out, &self.id, "result", |out| self.dialect.write(out, update)));
+        self.add(out, seq, |out| write_response(out, &self.id, "result", |out| self.dialect.write(out, update)));
     }
 
     fn end(&self, error: Option<&Error>) -> Option<Frame<Bytes>> {
         let (mut out, error) = (Vec::new(), error?);
-        sse_event(&mut out, None, |out| write_error(out, &self.id, error));
+        self.add(&mut out, None, |out| write_error(out, &self.id, error));
         Some(Frame::data(out.into()))
     }
 }

@@ -125,7 +125,7 @@ impl Connection {
     }
 
     fn arrival(&self) -> Arrival<'static> {
-        Arrival { peer: Some(self.peer), local: self.local, mount: None, is_tls: self.is_tls }
+        Arrival { iroh: None, peer: Some(self.peer), local: self.local, mount: None, is_tls: self.is_tls }
     }
 
     async fn serve_http1(mut self, io: impl AsyncRead + AsyncWrite + Unpin) {

@@ -6,16 +6,20 @@ mod challenge;
 mod cork;
 mod cors;
 mod dialect;
+mod entrypoints;
 mod exchange;
 mod execute;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod guard;
-mod jsonrpc;
+pub(crate) mod jsonrpc;
 mod listen;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod paywall;
 mod plain;
 mod rest;
+mod simple_tasks;
 mod socket;
 mod streaming;
 pub(crate) mod tls;
@@ -46,11 +50,17 @@ pub(crate) use self::{
     guard::{Guard, host_of, is_local},
     listen::Listener,
 };
-use crate::engine::Engine;
+use crate::{agent::Served, engine::Engine};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
     JsonRpc,
+    /// The same, but any send is streamed, and nothing else is taken.
+    JsonRpcStream,
+    Entrypoints,
+    SimpleTasks,
+    #[cfg(feature = "mcp")]
+    Mcp,
     Rest,
     Typed(Verb),
     #[cfg(feature = "grpc")]
@@ -68,12 +78,19 @@ pub(crate) const ROUTES: &[(&str, Route)] = &[
     ("/a2a", Route::JsonRpc),
     // Some HTTP clients add the slash to a base URL.
     ("/a2a/", Route::JsonRpc),
+    ("/a2a/stream", Route::JsonRpcStream),
     ("/a2a/execute", Route::Typed(Verb::Execute)),
     ("/a2a/resume", Route::Typed(Verb::Resume)),
     ("/a2a/cancel", Route::Typed(Verb::Cancel)),
     ("/rest/*", Route::Rest),
     #[cfg(feature = "grpc")]
     ("/lf.a2a.v1.A2AService/*", Route::Grpc),
+    ("/entrypoints", Route::Entrypoints),
+    ("/entrypoints/*", Route::Entrypoints),
+    ("/tasks", Route::SimpleTasks),
+    ("/tasks/*", Route::SimpleTasks),
+    #[cfg(feature = "mcp")]
+    ("/mcp", Route::Mcp),
     ("/.well-known/agent-card.json", Route::Card),
     ("/.well-known/agent.json", Route::Card),
     ("/agentcard.json", Route::Card),
@@ -83,6 +100,9 @@ pub(crate) const ROUTES: &[(&str, Route)] = &[
     ("/agents", Route::Directory),
     ("/health", Route::Health),
 ];
+
+/// The media type of an answer that is already in iroh's frames.
+pub(crate) const FRAMES: &str = "application/x-frames";
 
 /// 1.0 and 0.3 name the header differently. The answer uses whichever the request did.
 const EXTENSION_HEADERS: [&str; 2] = ["a2a-extensions", "x-a2a-extensions"];
@@ -94,13 +114,22 @@ pub(crate) struct Front {
 
 /// Where a request came in.
 #[derive(Clone, Copy)]
-struct Arrival<'a> {
+pub(crate) struct Arrival<'a> {
+    /// If it came over iroh, the `did:key` of the other end, and our own address there.
+    iroh: Option<(&'a str, &'a str)>,
     peer: Option<SocketAddr>,
     /// Our own end of the connection.
     local: Option<IpAddr>,
     /// The path that an outer router has taken off the request's. There is none on our own listener.
     mount: Option<&'a str>,
     is_tls: bool,
+}
+
+#[cfg(feature = "iroh")]
+impl<'a> Arrival<'a> {
+    pub(crate) fn over_iroh(peer: Option<SocketAddr>, key: &'a str, own_address: &'a str) -> Self {
+        Self { iroh: Some((key, own_address)), peer, local: None, mount: None, is_tls: true }
+    }
 }
 
 impl Front {
@@ -110,7 +139,10 @@ impl Front {
             let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
             let mount = whole.path().strip_suffix(request.uri().path()).or(Some(whole.path()));
             front
-                .answer(request, Arrival { peer, local: None, mount, is_tls: whole.scheme_str() == Some("https") })
+                .answer(
+                    request,
+                    Arrival { iroh: None, peer, local: None, mount, is_tls: whole.scheme_str() == Some("https") },
+                )
                 .await
         });
         let paths = ROUTES.iter().map(|(path, _)| path.replace('*', "{*rest}"));
@@ -118,7 +150,7 @@ impl Front {
         paths.fold(Router::new(), |router, path| router.route(&path, handler.clone()))
     }
 
-    async fn answer(&self, request: Request<impl Incoming>, arrival: Arrival<'_>) -> Response<Body> {
+    pub(crate) async fn answer(&self, request: Request<impl Incoming>, arrival: Arrival<'_>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let setup = &*self.engine.hold_setup();
         let mut body = Unread::new(body, &head.headers, &setup.limits);
@@ -139,8 +171,8 @@ impl Front {
         let visit =
             Visit { engine, setup, head: &head, arrival, address, agent: served, is_agent_named: agent.is_some() };
         let mut response = match (route, setup.guard.check(&head, arrival)) {
-            // Balancers probe by address, and the answer gives nothing away.
-            (Route::Health, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| self.health()),
+            // Balancers probe by address, and the answer gives away no more than a version.
+            (Route::Health, _) => wrong_method(&head, "GET, HEAD").unwrap_or_else(|| self.health(served)),
             (_, Err(error)) => refusal(route, &error),
             _ if cors::is_preflight(&head) => plain(StatusCode::NO_CONTENT, ()),
             (Route::Card | Route::KeySet | Route::DidDocument | Route::Directory, _) => {
@@ -150,8 +182,14 @@ impl Front {
                 }
             }
             (Route::Rest, _) => Box::pin(rest::answer(&visit, rest, &mut body)).await,
+            (Route::Entrypoints, _) => Box::pin(entrypoints::answer(&visit, rest, &mut body)).await,
+            (Route::SimpleTasks, _) => Box::pin(simple_tasks::answer(&visit, rest, &mut body)).await,
             _ if let Some(response) = wrong_method(&head, "POST") => response,
-            (Route::JsonRpc, _) => jsonrpc::answer(&visit, &mut body).await,
+            (Route::JsonRpc | Route::JsonRpcStream, _) => {
+                jsonrpc::answer(&visit, route == Route::JsonRpcStream, &mut body).await
+            }
+            #[cfg(feature = "mcp")]
+            (Route::Mcp, _) => Box::pin(mcp::answer(&visit, &mut body)).await,
             (Route::Typed(verb), _) => Box::pin(execute::answer(&visit, verb, &mut body)).await,
             #[cfg(feature = "grpc")]
             (Route::Grpc, _) => Box::pin(grpc::answer(&visit, rest, &mut body)).await,
@@ -162,9 +200,9 @@ impl Front {
         response
     }
 
-    fn health(&self) -> Response<Body> {
+    fn health(&self, agent: &Served) -> Response<Body> {
         match self.engine.readiness() {
-            Ok(()) => json(StatusCode::OK, r#"{"ok":true}"#),
+            Ok(()) => json(StatusCode::OK, serde_json::json!({"ok": true, "version": agent.card.version}).to_string()),
             Err(error) => json(
                 StatusCode::SERVICE_UNAVAILABLE,
                 serde_json::json!({"ok": false, "cause": error.message}).to_string(),
@@ -196,7 +234,10 @@ fn explained(mut response: Response<Body>, error: &Error) -> Response<Body> {
 
 fn refusal(route: Route, error: &Error) -> Response<Body> {
     match route {
-        Route::JsonRpc => jsonrpc::refusal("null", error, None),
+        Route::JsonRpc | Route::JsonRpcStream => jsonrpc::refusal("null", error, None),
+        #[cfg(feature = "mcp")]
+        Route::Mcp => jsonrpc::refusal("null", error, None),
+        Route::Entrypoints | Route::SimpleTasks => entrypoints::refusal(error, None),
         Route::Typed(_) => execute::refusal(error, None),
         #[cfg(feature = "grpc")]
         Route::Grpc => grpc::refusal(error),

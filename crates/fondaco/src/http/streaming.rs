@@ -14,7 +14,8 @@ use axum::{
 };
 use bytes::Bytes;
 use fondaco_protocol::{Error, StreamResponse};
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
+use http_body_util::StreamBody;
 use hyper::body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
 
@@ -55,6 +56,14 @@ fn encode(framing: &impl Framing, updates: &Updates, update: &Update) -> Vec<u8>
     }
     update.show(updates, |seq, response| framing.update(&mut out, seq, response));
     out
+}
+
+/// A response of just these frames.
+pub(super) fn bare(
+    frames: impl Stream<Item = Frame<Bytes>> + Send + 'static,
+    media_type: &'static str,
+) -> Response<Body> {
+    super::respond(StatusCode::OK, media_type, Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))))
 }
 
 /// A response of server-sent events.

@@ -69,6 +69,8 @@ impl Errand {
                 return self.close(self.checked(result));
             }
             (_, _, Protocol::A2a) => self.over_a2a(input, halted).await,
+            #[cfg(feature = "mcp")]
+            (_, _, Protocol::Mcp) => self.over_mcp(input, halted).await,
             // There, to hang up is to cancel.
             (_, _, Protocol::Execute) => tokio::select! {
                 ending = self.over_execute(input) => ending,
@@ -87,7 +89,8 @@ impl Errand {
     pub(super) fn bare_client(self: &Arc<Self>) -> Result<Client, Error> {
         let engine = &self.turn.0.engine;
         let client = engine.setup().mesh.client(&engine.gate.ledger).with_identity(self.remotes().identity.clone());
-        self.remote.with_headers(client.with_escort(self.clone()), &self.turn)
+        let mut headers = self.remote.headers_for(&self.turn);
+        headers.try_fold(client.with_escort(self.clone()), |client, (name, value)| client.with_header(name, &value))
     }
 
     pub(super) fn client(self: &Arc<Self>) -> Result<Client, Error> {

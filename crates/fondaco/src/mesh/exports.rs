@@ -2,6 +2,7 @@
 
 use fondaco_mesh::contracts::{Application, Exported, Imported, Kind};
 
+use super::Protocol;
 use crate::{Agent, Schema, StartError, skill::strings};
 
 /// A named, versioned list of skills.
@@ -39,10 +40,22 @@ impl Agent {
             let (expose, version) = list.map_or((&self.id, &self.card.version), |list| (&list.name, &list.version));
             let [input, output] = [&skill.traits.input_schema, &skill.traits.output_schema].map(source_of);
             application.add_export(Exported { kind: Kind::A2a, expose, version, skill: &skill.id, input, output });
+            #[cfg(feature = "mcp")]
+            {
+                let (input, output) = (Some(&skill.arguments_schema()), skill.result_schema());
+                application.add_export(Exported {
+                    kind: Kind::Mcp,
+                    expose,
+                    version,
+                    skill: &skill.id,
+                    input,
+                    output: output.as_ref(),
+                });
+            }
         }
         for remote in &self.remotes {
             application.add_import(Imported {
-                kind: Kind::A2a,
+                kind: if matches!(remote.protocol, Protocol::A2a | Protocol::Execute) { Kind::A2a } else { Kind::Mcp },
                 client: &remote.name,
                 application: &remote.application,
                 skill: &remote.skill,

@@ -16,6 +16,8 @@ mod errand;
 mod error;
 mod exports;
 mod over_a2a;
+#[cfg(feature = "mcp")]
+mod over_mcp;
 mod purse;
 mod records;
 mod remote;

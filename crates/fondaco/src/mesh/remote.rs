@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fondaco_client::{
-    Client, Outbound,
+    Outbound,
     http::{HeaderName, HeaderValue},
 };
 use fondaco_identity::Identity;
@@ -29,6 +29,9 @@ pub enum Protocol {
     A2a,
     /// `POST <URL>/execute`, with the envelope in a header.
     Execute,
+    /// The skill is a tool of the MCP server at the URL. The input is its arguments.
+    #[cfg(feature = "mcp")]
+    Mcp,
 }
 
 /// One skill of another agent, under the name by which turns call it.
@@ -165,13 +168,16 @@ impl Remote {
         self.used_by.as_ref().is_none_or(|skills| skills.iter().any(|it| it == skill))
     }
 
-    pub(super) fn with_headers(&self, client: Client, turn: &Turn) -> Result<Client, fondaco_client::Error> {
-        let mut values = self.headers.iter().filter_map(|(name, value)| Some((name, value(turn)?)));
-        values.try_fold(client, |client, (name, value)| client.with_header(name, &value))
+    pub(super) fn headers_for(&self, turn: &Turn) -> impl Iterator<Item = (&str, String)> {
+        self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value(turn)?)))
     }
 
     /// Why `url` cannot be a remote's, if it cannot.
     pub fn url_fault(url: &str) -> Option<&'static str> {
+        #[cfg(feature = "iroh")]
+        if url.starts_with("iroh:") {
+            return url.parse::<fondaco_client::iroh::Address>().err();
+        }
         Outbound::unguarded().check(url).map_or_else(Some, |url| {
             url.authority().contains('@').then_some("put credentials in headers, and not in the URL")
         })

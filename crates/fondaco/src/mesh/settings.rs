@@ -99,6 +99,8 @@ impl Mesh {
                 .fold(client, |it, allowed| it.allow_private_destination(allowed))
                 .build(),
             wallet: self.wallet.map(|make| (make, OnceLock::new())),
+            #[cfg(feature = "mcp")]
+            web: OnceLock::new(),
         })
     }
 }
@@ -130,6 +132,8 @@ pub(crate) struct Links {
     dids: Dids,
     client: Client,
     wallet: Option<(MakeWallet, OnceLock<Wallet>)>,
+    #[cfg(feature = "mcp")]
+    web: OnceLock<Result<reqwest::Client, String>>,
 }
 
 impl Links {
@@ -171,6 +175,16 @@ impl Links {
             }
         }
         failure.map_or(Ok(Some(false)), |cause| Err(unknown(&cause)))
+    }
+
+    /// The HTTP client that the MCP library takes. A redirect or a proxy would get the remote's headers.
+    #[cfg(feature = "mcp")]
+    pub(super) fn web(&self) -> Result<reqwest::Client, fondaco_client::Error> {
+        let build = || reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build();
+        self.web
+            .get_or_init(|| build().map_err(|error| error.to_string()))
+            .clone()
+            .map_err(fondaco_client::Error::Unusable)
     }
 
     pub(super) fn client(&self, ledger: &Ledger) -> Client {

@@ -26,6 +26,6 @@ pub use self::{
 pub(crate) use self::{
     gate::{Gate, Tills, Verdict, time_to_hold},
     ledger::{move_of, posting_of},
-    tariff::{Pricing, Tariff, extensions},
+    tariff::{Pricing, Tariff, extensions, methods},
 };
 pub use crate::http::{Paid, Paywall, Usage};

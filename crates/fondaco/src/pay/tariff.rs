@@ -152,6 +152,11 @@ impl Tariff {
         if self.pricing.rates.is_empty() { prices } else { format!("up to {prices}") }
     }
 
+    /// Its price in dollars, if it has one.
+    pub(crate) fn dollars(&self) -> Option<Money> {
+        self.prices.iter().find(|price| price.symbol.is_none()).map(|price| price.amount)
+    }
+
     pub(crate) fn terms_by(&self, scheme: &'static str) -> impl Iterator<Item = &Terms> {
         self.offer.accepts.iter().filter(move |terms| terms.scheme == scheme)
     }
@@ -186,4 +191,16 @@ pub(crate) fn extensions(skills: &[&Skill]) -> Vec<AgentExtension> {
         required: false,
     });
     keys::EXTENSIONS.into_iter().filter(|_| !prices.is_empty()).map(declare).chain(mandates).collect()
+}
+
+/// The `payments` of a card with these skills. A facilitator's URL can hold a secret, and buyers have no use for it.
+pub(crate) fn methods(skills: &[&Skill]) -> Vec<fondaco_protocol::Json> {
+    let ways = skills.iter().filter_map(|skill| skill.tariff.as_ref()).flat_map(|tariff| &tariff.offer.accepts);
+    let payees = std::collections::BTreeSet::from_iter(
+        ways.filter(|it| it.scheme != scheme::PREPAID).map(|it| (it.network.name(), &it.pay_to)),
+    );
+    let method = |(network, payee)| {
+        json!({"method": "x402", "payee": payee, "network": network, "extensions": {"x402": {}}}).into()
+    };
+    payees.into_iter().map(method).collect()
 }

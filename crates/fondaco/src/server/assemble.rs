@@ -1,6 +1,12 @@
 //! Checking a server's settings, and putting them together.
 
-use std::{mem, net::SocketAddr, path::Path, sync::Arc, time::SystemTime};
+use std::{
+    mem,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use foldhash::HashMap;
 use fondaco_client::Outbound;
@@ -46,6 +52,8 @@ impl Server {
             mem::take(&mut self.mesh).link(&self.allowed_destinations).map_err(|it| Settings(format!("mesh: {it}")))?;
         let outbound = Arc::new(Outbound::guarded(mem::take(&mut self.allowed_destinations)));
         let mut auth = self.take_auth(&outbound)?;
+        #[cfg(feature = "iroh")]
+        let iroh = self.take_iroh(&mut auth, address, purpose)?;
         if self.payments.rails.iter().any(|rail| rail.prepaid) && !auth.knows_some_callers() {
             let fault =
                 "payments: `prepaid` is for known callers, so it needs credentials or auth.callers = \"trusted\"";
@@ -85,6 +93,8 @@ impl Server {
             outbound,
             guard,
             tls,
+            #[cfg(feature = "iroh")]
+            iroh,
             location,
             made,
         };
@@ -139,6 +149,39 @@ impl Server {
         Ok(auth)
     }
 
+    #[cfg(feature = "iroh")]
+    fn take_iroh(
+        &mut self,
+        auth: &mut Auth,
+        address: Option<SocketAddr>,
+        purpose: Purpose,
+    ) -> Result<Option<(crate::Iroh, [u8; 32])>, StartError> {
+        let Some(mut settings) = self.iroh.take() else { return Ok(None) };
+        if let Some((name, rule)) = settings.fault() {
+            return Err(Settings(format!("iroh.{name}: {rule}")));
+        }
+        let is_relayed = !settings.relays.is_empty();
+        let is_public =
+            is_relayed || settings.listen.or(address).is_some_and(|it| !it.ip().to_canonical().is_loopback());
+        // A relay leads past the network that trusted callers are meant to be in.
+        let is_open = !auth.is_chosen() || (is_relayed && auth.callers == Some(crate::Callers::Trusted));
+        if is_public && is_open && settings.allow.is_none() {
+            return Err(Settings(
+                "iroh can be reached from other machines, so say whose keys may call in iroh.allow".into(),
+            ));
+        }
+        auth.endpoints = settings.allow.take();
+        let (file, holder) = (self.key_path(), [Agent::new(settings.key_name())]);
+        let identities = keys::identities(&holder, file.as_deref(), !matches!(purpose, Purpose::Check), None)
+            .map_err(StartError::Keys)?;
+        let secret = identities[0].key().signer.ed25519_secret();
+        Ok(Some((settings, secret.ok_or(Settings("iroh.key: it must be an Ed25519 key that is in the file".into()))?)))
+    }
+
+    fn key_path(&self) -> Option<PathBuf> {
+        self.key_file.clone().or_else(|| default_key_file(self.store_name(), Path::new("")))
+    }
+
     fn checked_public_url(&self) -> Result<Option<Url>, StartError> {
         let public_url = self.public_url.as_deref().map(Self::parse_public_url).transpose();
         public_url.map_err(|fault| Settings(format!("public_url: {fault}")))
@@ -171,7 +214,7 @@ impl Server {
     }
 
     fn identities(&mut self, purpose: Purpose, public_url: Option<&Url>) -> Result<Vec<Identity>, StartError> {
-        let file = self.key_file.clone().or_else(|| default_key_file(self.store_name(), Path::new("")));
+        let file = self.key_path();
         // Keys that are kept nowhere last as long as the process.
         if let (None, Purpose::Follow(earlier)) = (&file, purpose) {
             for agent in self.agents.iter_mut().filter(|agent| agent.identity.is_none()) {

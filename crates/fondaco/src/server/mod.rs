@@ -87,6 +87,8 @@ pub struct Server {
     key_file: Option<PathBuf>,
     payments: Payments,
     mesh: Mesh,
+    #[cfg(feature = "iroh")]
+    iroh: Option<crate::Iroh>,
     limits: Limits,
     retention: Retention,
 }
@@ -217,6 +219,13 @@ impl Server {
         self
     }
 
+    /// Takes calls over iroh too.
+    #[cfg(feature = "iroh")]
+    pub fn iroh(mut self, settings: crate::Iroh) -> Self {
+        self.iroh = Some(settings);
+        self
+    }
+
     /// Changes limits.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.limits);
@@ -245,15 +254,16 @@ impl Server {
     /// Listens on `address`, such as `127.0.0.1:0`, and serves in the background.
     pub async fn bind(self, address: impl AsRef<str>) -> Result<Listening, StartError> {
         let failed = |cause| StartError::Listen { address: address.as_ref().into(), cause };
-        let listener = listen(address.as_ref()).await.map_err(failed)?;
+        let asked = resolve(address.as_ref()).await.map_err(failed)?;
+        let listener = listen(asked).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        let service = Service::start(self.into_setup(Some(address), Purpose::Serve)?).await?;
+        let service = Service::start(self.into_setup(Some(address), Purpose::Serve)?, asked).await?;
         Ok(Listening { listener: Listener::start(listener, service.front.clone()), service, address })
     }
 
     /// Opens the store and starts the engine, for mounting in an axum application.
     pub async fn start(self) -> Result<Service, StartError> {
-        Service::start(self.into_setup(None, Purpose::Serve)?).await
+        Service::start(self.into_setup(None, Purpose::Serve)?, ([127, 0, 0, 1], 0).into()).await
     }
 
     /// Checks all that can be checked without listening on `address` or opening the store, and gives the agents' cards.
@@ -270,8 +280,7 @@ async fn resolve(address: &str) -> io::Result<SocketAddr> {
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable.into())
 }
 
-async fn listen(address: &str) -> io::Result<TcpListener> {
-    let address = resolve(address).await?;
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

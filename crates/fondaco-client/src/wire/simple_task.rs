@@ -1,0 +1,131 @@
+//! Simple tasks, runs and their events, as A2A has them.
+
+use std::borrow::Cow;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use fondaco_pay::Receipt;
+use fondaco_protocol::{Artifact, Event, Json, Message, Part, StreamResponse, Task, TaskState, Timestamp};
+use serde::Deserialize;
+
+use super::entrypoints::add_receipt;
+use crate::Error;
+
+/// A task, the answer to an invoke, or any event of either stream.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct SimpleTask {
+    #[serde(alias = "run_id", alias = "runId")]
+    task_id: String,
+    context_id: Option<String>,
+    status: String,
+    updated_at: Option<Timestamp>,
+    output: Option<Json>,
+    result: Option<Box<SimpleTask>>,
+    error: Option<Failure>,
+    #[serde(alias = "delta")]
+    text: Option<String>,
+    mime: Option<String>,
+    name: Option<String>,
+    data: Option<String>,
+    href: Option<String>,
+    control: Option<String>,
+    payload: Option<Json>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Failure {
+    code: String,
+    message: Option<String>,
+}
+
+fn part_of(value: Json) -> Part {
+    value.parse::<String>().map_or_else(|_| Part::data(value), Part::text)
+}
+
+impl SimpleTask {
+    pub(super) fn into_task(self) -> Task {
+        let mut task = Task::default();
+        task.status.state = match &*self.status {
+            "running" => TaskState::Working,
+            "completed" | "succeeded" => TaskState::Completed,
+            "cancelled" => TaskState::Canceled,
+            _ => TaskState::Failed,
+        };
+        // A failed invoke has no id.
+        task.id = if self.task_id.is_empty() && self.error.is_some() { "failed".into() } else { self.task_id };
+        (task.context_id, task.status.timestamp) = (self.context_id.unwrap_or_default(), self.updated_at);
+        task.status.message =
+            self.error.map(|it| Box::new(it.message.filter(|words| !words.is_empty()).unwrap_or(it.code).into()));
+        let output = self.output.or(self.result.and_then(|result| result.output));
+        task.artifacts.extend(output.map(|value| Artifact::new("output", vec![part_of(value)])));
+        task
+    }
+
+    fn chunk(&mut self) -> Option<Part> {
+        let media_type = self.mime.take().unwrap_or("application/octet-stream".into());
+        let file = match (self.text.take(), self.href.take(), self.data.take()) {
+            (Some(text), ..) if media_type == "application/json" => {
+                return Some(text.parse::<Json>().map_or_else(|_| Part::text(text), Part::data));
+            }
+            (Some(text), ..) => return Some(Part::text(text)),
+            (_, Some(url), _) => Part::url(url, media_type),
+            (.., data) => Part::file(data.map(|data| STANDARD.decode(&data).unwrap_or(data.into()))?, media_type),
+        };
+        Some(self.name.take().into_iter().fold(file, Part::named))
+    }
+}
+
+/// Reads one stream.
+pub(super) struct Reader {
+    receipt: Option<Receipt>,
+    has_begun: bool,
+    has_text: bool,
+    has_other_parts: bool,
+}
+
+impl Reader {
+    pub(super) fn new(receipt: Option<Receipt>) -> Self {
+        Self { receipt, has_begun: false, has_text: false, has_other_parts: false }
+    }
+
+    pub(super) fn updates_in(&mut self, name: &str, data: &str) -> Result<Vec<StreamResponse<'static>>, Error> {
+        let mut event: SimpleTask = serde_json::from_str(data).map_err(|error| Error::BadAnswer(error.to_string()))?;
+        let (id, mut updates) = (event.task_id.clone(), Vec::new());
+        if !std::mem::replace(&mut self.has_begun, true) || event.control.as_deref() == Some("restart") {
+            (self.has_text, self.has_other_parts) = (false, false);
+            let task =
+                SimpleTask { task_id: id.clone(), status: "running".into(), ..SimpleTask::default() }.into_task();
+            updates.push(StreamResponse::Task(Cow::Owned(task)));
+        }
+        let mut events = Vec::new();
+        match (name, &*event.status) {
+            ("delta" | "text" | "asset", _) => {
+                let append = self.has_text || self.has_other_parts;
+                events.extend(event.chunk().map(|part| {
+                    *if part.as_text().is_some() { &mut self.has_text } else { &mut self.has_other_parts } = true;
+                    Event::Output { artifact: Artifact::new("output", vec![part]), append, last: false }
+                }));
+            }
+            ("control", _) => events.extend(
+                event.payload.map(|note| Event::status(TaskState::Working, Some(Message::from(part_of(note))))),
+            ),
+            // The other two endings are told twice, and the second time with their result.
+            ("run-end" | "resultUpdate", _) | ("error", "failed") | ("statusUpdate", "cancelled") => {
+                let Task { mut status, artifacts, .. } = event.into_task();
+                // It may only sum up what has been streamed.
+                let is_new =
+                    |it: &Artifact| !self.has_other_parts && !(self.has_text && it.parts[0].as_text().is_some());
+                for mut artifact in artifacts.into_iter().filter(is_new) {
+                    artifact.artifact_id = if self.has_text { "result" } else { "output" }.into();
+                    events.push(Event::Output { artifact, append: false, last: true });
+                }
+                add_receipt(&mut status.message, self.receipt.as_ref());
+                events.push(Event::status(status.state, status.message.map(|said| *said)));
+            }
+            _ => {}
+        }
+        updates.extend(events.iter().filter_map(|event| Some(event.to_update(&id, "")?.into_owned())));
+        Ok(updates)
+    }
+}
