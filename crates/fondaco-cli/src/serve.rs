@@ -14,6 +14,7 @@ use crate::{
         process::{Host, Program, Surroundings},
     },
     config::{Config, Sources},
+    hub,
     remote::harmless,
 };
 
@@ -34,6 +35,9 @@ pub(crate) struct Settings {
 pub(crate) struct Arguments {
     #[command(flatten)]
     settings: Settings,
+    /// Serve the console too, on a loopback port of its own, and print its link
+    #[arg(long)]
+    console: bool,
     /// Serve this program, with no file: it gets each message on standard input, and its output is the answer
     #[arg(last = true, conflicts_with = "config")]
     command: Vec<OsString>,
@@ -47,10 +51,16 @@ enum Who {
     Trusted,
 }
 
-pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()> {
+pub(crate) async fn run(Arguments { settings, console, command }: Arguments) -> Result<()> {
     let (host, mut hidden) = (start_host()?, Vec::from_iter(settings.sources.variable()));
     let config = if command.is_empty() { settings.sources.read_config()? } else { Config::default() };
     let listen = settings.listen(&config);
+    let operator = config.operator()?;
+    let port = operator.clone().or(console.then(Default::default)).map(hub::Port::bind).transpose()?;
+    let with_console = |server| match port {
+        Some(port) => port.beside(server, config.secure_url()),
+        None => server,
+    };
     let served = if command.is_empty() {
         // Workers can take long to start, and until the server listens for SIGHUP, one would end it.
         let _hangups = signal(SignalKind::hangup())?;
@@ -58,14 +68,15 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
         let reload = async || {
             let next = settings.sources.read_config()?;
             ensure!(settings.listen(&next) == listen, "only a restart can change listen");
+            ensure!(next.operator()? == operator, "only a restart can change [operator]");
             settings.server(&next, &host, &mut hidden).await
         };
-        server.serve_reloading(listen, reload).await
+        with_console(server).serve_reloading(listen, reload).await
     } else {
         let store = settings.sources.store(&config)?;
         hidden.extend(config.variables(&store));
         let server = Server::new().store(store).agent(agent_of(command, &host, hidden)?);
-        settings.with_callers(server).serve(listen).await
+        with_console(settings.with_callers(server)).serve(listen).await
     };
     host.close().await;
     served.map_err(|error| settings.locate(&config, error))
@@ -74,6 +85,7 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
 /// Workers are started and upstream cards read, since they say what the skills are.
 pub(crate) async fn check(settings: Settings) -> Result<()> {
     let (host, config) = (start_host()?, settings.sources.read_config()?);
+    config.operator()?;
     let server = settings.server(&config, &host, &mut Vec::from_iter(settings.sources.variable())).await?;
     let cards = server.check(settings.listen(&config)).await.map_err(|error| settings.locate(&config, error))?;
     host.close().await;

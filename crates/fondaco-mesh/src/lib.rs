@@ -3,6 +3,7 @@
 pub mod contracts;
 mod envelope;
 mod fault;
+pub mod hub;
 mod journal;
 mod outcome;
 mod record;

@@ -46,6 +46,18 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// Each total, with its name in JSON and for people, and the stages that it adds up. Earnings come first.
+    pub const TOTALS: [(&'static str, &'static str, &'static [Self]); 8] = [
+        ("earned", "earned", &[Self::Paid, Self::Earned]),
+        ("credited", "credited", &[Self::Credited]),
+        ("pending", "pending", &[Self::Held, Self::Pending, Self::Settling]),
+        ("review", "for review", &[Self::Review]),
+        ("refundsOwed", "refunds owed", &[Self::RefundOwed, Self::Refunding]),
+        ("refunded", "refunded", &[Self::Refunded]),
+        ("spent", "spent", &[Self::Spent]),
+        ("unresolved", "unresolved", &[Self::Signed]),
+    ];
+
     /// Whether the money may be moving.
     pub fn is_in_flight(self) -> bool {
         matches!(self, Self::Pending | Self::Settling)

@@ -6,6 +6,7 @@ mod error;
 mod id;
 mod ledger;
 mod location;
+mod period;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod query;
@@ -28,6 +29,7 @@ pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
 pub use ledger::{Lookup, Move, Posting};
 pub use location::{Access, Location};
+pub use period::{Census, Kept, Period};
 #[cfg(feature = "postgres")]
 pub use postgres::Address;
 pub use query::{Cursor, Mark, News, Page, Query, Span, Summary};
@@ -104,6 +106,15 @@ pub trait Store: Send + Sync {
     /// Up to `limit` tasks of any scope that come after `mark`, about in the order that they were made, and the mark
     /// of the last.
     async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)>;
+
+    /// The newest `limit` tasks of any scope that were made in `period`, the newest millisecond first.
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>>;
+
+    /// The same for payments, by their microseconds.
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>>;
+
+    /// Counts what was made in `period`, and its changes.
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census>;
 
     /// Waits for a reason to think that another server has changed tasks.
     async fn news(&self) -> News;

@@ -163,6 +163,7 @@ impl Agent {
         auth: &Auth,
         payments: &Payments,
     ) -> Result<Served, StartError> {
+        let contracts = self.contracts();
         let Self { id, mut card, mut skills, extensions, tenants, remotes, .. } = self;
         const NO_SKILL: &str = "it has no skill, or its first is only in the extended card";
         let refuse = |fault: &dyn std::fmt::Display| StartError::Settings(format!("agent {id:?}: {fault}"));
@@ -222,7 +223,7 @@ impl Agent {
         let card = showing(card, skills.iter().filter(|skill| !skill.extended_only));
         let owner = if auth.callers == Some(Callers::Trusted) { TRUSTED_OWNER } else { "" };
         let common_scope = Arc::new(Scope { agent: id.clone(), tenant: String::new(), owner: owner.into() });
-        Ok(Served { id, identity, tenants, common_scope, card, extensions, skills })
+        Ok(Served { id, identity, tenants, common_scope, card, extensions, skills, contracts })
     }
 }
 
@@ -273,6 +274,7 @@ pub(crate) struct Served {
     pub(crate) skills: Vec<Arc<Skill>>,
     /// The scope of its callers who have no credentials.
     pub(crate) common_scope: Arc<Scope>,
+    pub(crate) contracts: mesh::contracts::Application,
 }
 
 impl Served {

@@ -26,6 +26,7 @@ mod handler;
 mod http;
 mod keys;
 pub mod mesh;
+pub mod operator;
 pub mod pay;
 mod process;
 mod quota;

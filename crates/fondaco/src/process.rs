@@ -8,6 +8,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{Listening, Server, StartError, banner};
 
+pub(crate) type Companion = Box<dyn FnOnce(&Listening) + Send + Sync>;
+
 fn listen_for(kind: SignalKind) -> Result<Signal, StartError> {
     signal(kind).map_err(|cause| StartError::Listen { address: "signals".into(), cause })
 }
@@ -46,15 +48,23 @@ impl Server {
         self.serve_beside(address.as_ref(), keep_reloading).await
     }
 
-    async fn serve_beside(self, address: &str, work: impl AsyncFnOnce(&Listening)) -> Result<(), StartError> {
+    /// Has [`Server::serve`] call `start` once it listens, for what is to run beside it.
+    pub fn once_listening(mut self, start: impl FnOnce(&Listening) + Send + Sync + 'static) -> Self {
+        self.once_listening = Some(Box::new(start));
+        self
+    }
+
+    async fn serve_beside(mut self, address: &str, work: impl AsyncFnOnce(&Listening)) -> Result<(), StartError> {
         log_to_stderr();
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let each = |kind| listen_for(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
         let mut stops = pin!(stream::select(each(SignalKind::interrupt())?, each(SignalKind::terminate())?));
 
+        let companion = self.once_listening.take();
         let listening = self.bind(address).await?;
         let _ = io::Write::write_all(&mut io::stdout(), banner::text(&listening).as_bytes());
+        companion.into_iter().for_each(|start| start(&listening));
         tokio::select! { _ = stops.next() => {}, () = work(&listening) => {} }
         tracing::info!("shutting down once running tasks end; signal again to stop now");
         tokio::select! { () = listening.shutdown() => {}, _ = stops.next() => {} }

@@ -5,6 +5,7 @@ mod auth;
 mod backends;
 mod document;
 mod mesh;
+mod operator;
 mod payments;
 mod prices;
 mod wallet;
@@ -32,9 +33,12 @@ use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub(crate) use self::wallet::{open_spending, read_wallet, web_url};
 use self::{
     agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, mesh::MeshKeys, payments::PaymentKeys,
+};
+pub(crate) use self::{
+    operator::OperatorSettings,
+    wallet::{open_spending, read_wallet, web_url},
 };
 use crate::backends::process::Host;
 
@@ -73,6 +77,7 @@ struct Keys {
     auth: AuthKeys,
     payments: Option<PaymentKeys>,
     mesh: MeshKeys,
+    operator: Option<operator::OperatorKeys>,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,

@@ -44,17 +44,7 @@ const COLUMNS: [Column; 20] = [
     ("mandate", |it| it.mandate.clone()),
 ];
 
-/// Each total, with its name in JSON and for people, and the stages that it adds up.
-const TOTALS: [(&str, &str, &[Stage]); 8] = [
-    ("earned", "earned", &[Stage::Paid, Stage::Earned]),
-    ("credited", "credited", &[Stage::Credited]),
-    ("pending", "pending", &[Stage::Held, Stage::Pending, Stage::Settling]),
-    ("review", "for review", &[Stage::Review]),
-    ("refundsOwed", "refunds owed", &[Stage::RefundOwed, Stage::Refunding]),
-    ("refunded", "refunded", &[Stage::Refunded]),
-    ("spent", "spent", &[Stage::Spent]),
-    ("unresolved", "unresolved", &[Stage::Signed]),
-];
+const TOTALS: [(&str, &str, &[Stage]); 8] = Stage::TOTALS;
 
 fn note(entry: &Entry) -> String {
     entry.fault.as_ref().filter(|_| entry.note.is_empty()).map_or(entry.note.clone(), ToString::to_string)

@@ -6,6 +6,7 @@ mod format;
 mod hints;
 mod lease;
 mod ledger;
+mod periods;
 mod pool;
 mod reads;
 mod tls;
@@ -27,8 +28,8 @@ use uuid::Uuid;
 pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
-    Access, After, Claim, Held, Item, Lease, Lookup, Mark, News, Next, Outcome, Page, Posting, Query, Record, Result,
-    Scope, Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, After, Census, Claim, Held, Item, Kept, Lease, Lookup, Mark, News, Next, Outcome, Page, Period, Posting,
+    Query, Record, Result, Scope, Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -125,6 +126,18 @@ impl Store for Postgres {
 
     async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
         reads::scan(&self.readers, mark, limit).await
+    }
+
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>> {
+        periods::tasks(&self.readers, period, limit).await
+    }
+
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>> {
+        periods::payments(&self.readers, period, limit).await
+    }
+
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census> {
+        periods::census(&self.readers, kept, period).await
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {

@@ -7,6 +7,7 @@ mod claims;
 mod format;
 mod ledger;
 mod owners;
+mod periods;
 mod reads;
 mod threads;
 mod transfer;
@@ -33,8 +34,8 @@ use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{balances::Funds, claims::Claims, owners::Owners, threads::Threads};
 use crate::{
-    Access, Claim, Held, Item, Lease, Lookup, Mark, Move, News, Next, Outcome, Page, Posting, Query, Record, Result,
-    Scope, Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, Census, Claim, Held, Item, Kept, Lease, Lookup, Mark, Move, News, Next, Outcome, Page, Period, Posting,
+    Query, Record, Result, Scope, Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -247,6 +248,18 @@ impl Store for Sqlite {
 
     async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)> {
         self.readers.run(move |connection| reads::scan(connection, mark, limit)).await
+    }
+
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>> {
+        self.readers.run(move |connection| periods::tasks(connection, period, limit)).await
+    }
+
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>> {
+        self.readers.run(move |connection| periods::payments(connection, period, limit)).await
+    }
+
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census> {
+        self.readers.run(move |connection| periods::census(connection, kept, period)).await
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fondaco_protocol::{Error, ErrorKind, Event, Task, TaskRequest, TaskState};
+use fondaco_protocol::{Error, ErrorKind, Event, Fold, Task, TaskRequest, TaskState};
 use fondaco_store::{After, Record, TaskId};
 
 use super::{
@@ -11,29 +11,40 @@ use super::{
     run::{End, Start},
     status_saying, store_failed, store_unavailable, task_id,
 };
+use crate::setup::Setup;
 
 impl Engine {
-    /// `CancelTask`. The store decides any race, so this is the same wherever the task runs, and if it is paused.
+    /// `CancelTask`.
     pub(crate) async fn cancel(&self, caller: &Caller<'_>, request: TaskRequest) -> Result<Task, Error> {
-        let id = task_id(&request.id)?;
+        let fold = self.cancel_task(caller.setup, self.load_for(caller, task_id(&request.id)?).await?).await?;
+        let mut task = self.reported(&caller.agent.id, fold).await;
+        if !caller.may_read() {
+            (task.history, task.artifacts) = Default::default();
+        }
+        Ok(task)
+    }
+
+    /// The store decides any race, so this is the same wherever the task runs, and if it is paused.
+    pub(crate) async fn cancel_task(&self, setup: &Setup, mut record: Record) -> Result<Fold, Error> {
+        let (id, scope) = (record.identity.id, record.identity.scope.clone());
         for _ in 0..MOST_RACES {
-            let record = self.load_for(caller, id).await?;
             // A turn that runs here sees the cancel for itself.
-            let skill = caller.agent.skill(&record.identity.skill).filter(|_| self.committer.live_run(id).is_none());
+            let skill = setup.skill_of(&record.identity).filter(|_| self.committer.live_run(id).is_none());
             match self.start_cancel(record, Event::status(TaskState::Canceled, None)).await?.accepted().await {
                 Ok(()) => {}
-                Err(End::Superseded) => continue,
+                Err(End::Superseded) => {
+                    record = self.load(&scope, id).await?;
+                    continue;
+                }
                 Err(_) => break,
             }
-            let fold = self.replay_latest(&caller.scope, id).await?.fold;
-            if let (Some(on_cancel), Some(saved)) = (skill.and_then(|skill| skill.on_cancel.as_ref()), fold.saved()) {
+            let fold = self.replay_latest(&scope, id).await?.fold;
+            if let (Some(on_cancel), Some(saved)) =
+                (skill.as_ref().and_then(|skill| skill.on_cancel.as_ref()), fold.saved())
+            {
                 on_cancel(saved);
             }
-            let mut task = self.reported(&caller.agent.id, fold).await;
-            if !caller.may_read() {
-                (task.history, task.artifacts) = Default::default();
-            }
-            return Ok(task);
+            return Ok(fold);
         }
         Err(store_unavailable())
     }

@@ -54,11 +54,12 @@ pub(crate) use self::{
     meter::Meter,
     orders::Method as PaymentMethod,
     places::{Place, Places},
-    replay::Replay,
+    replay::{Replay, read as read_log},
     run::{Refusal, Run},
     sale::{Account, Sale},
     updates::{Update, Updates},
     upkeep::Upkeep,
+    webhooks::Settings as WebhookSettings,
 };
 use self::{committer::Committer, get::FinishedTasks, meter::Meters};
 use crate::{

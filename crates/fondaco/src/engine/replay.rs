@@ -102,7 +102,7 @@ impl Engine {
 }
 
 /// The next events of `span`. There are none only if the rest is all output and that is not wanted.
-pub(super) async fn read(store: &dyn Store, record: &Record, mut span: Span) -> Result<Vec<Entry>, Error> {
+pub(crate) async fn read(store: &dyn Store, record: &Record, mut span: Span) -> Result<Vec<Entry>, Error> {
     let wanted = span.after + 1..=span.through;
     let mut entries = Vec::new();
     let mut take = |found: &mut dyn Iterator<Item = fondaco_store::Result<Entry>>| {

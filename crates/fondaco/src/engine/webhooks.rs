@@ -11,14 +11,14 @@ const LONGEST_SETTINGS: usize = 16 << 10;
 
 /// A webhook as it is stored, in JSON.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Settings {
-    pub(super) config: PushConfig,
+pub(crate) struct Settings {
+    pub(crate) config: PushConfig,
     /// Whether it was added in A2A 0.3, whose receivers expect whole tasks.
     pub(super) legacy: bool,
 }
 
 impl Settings {
-    pub(super) fn of(webhook: &Webhook) -> Result<Self, Error> {
+    pub(crate) fn of(webhook: &Webhook) -> Result<Self, Error> {
         serde_json::from_slice(&webhook.settings).map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
     }
 

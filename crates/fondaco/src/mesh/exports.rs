@@ -33,6 +33,10 @@ impl Agent {
         {
             return Err(StartError::Settings(format!("agent {:?}: {name:?}: {fault}", self.id)));
         }
+        Ok(self.contracts())
+    }
+
+    pub(crate) fn contracts(&self) -> Application {
         let mut application = Application::new(&self.id, &self.card.version);
         for skill in &self.skills {
             let list = self.exports.iter().find(|export| export.skills.iter().any(|id| *id == *skill.id));
@@ -52,7 +56,7 @@ impl Agent {
                 price: remote.price.and_then(|price| price.to_string().parse().ok()),
             });
         }
-        Ok(application)
+        application
     }
 
     pub(crate) fn keep_only_exports(&mut self) -> Result<(), StartError> {

@@ -31,7 +31,7 @@ pub use self::{
     remote::{Protocol, Remote},
     settings::Mesh,
 };
-pub(crate) use self::{exports::Export, purse::Purse, remote::Remotes, settings::Links};
+pub(crate) use self::{exports::Export, purse::Purse, records::record_in, remote::Remotes, settings::Links};
 use crate::Retention;
 
 /// What a card says of the mesh.

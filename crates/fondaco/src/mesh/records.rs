@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fondaco_mesh::{Journal, Record};
-use fondaco_protocol::{Error, ErrorKind};
-use fondaco_store::{Access, Location, Mark, Store};
+use fondaco_protocol::{Error, ErrorKind, Fold};
+use fondaco_store::{Access, Identity, Location, Mark, Store};
 
 use crate::{
     StartError,
@@ -48,7 +48,10 @@ impl Records {
 }
 
 pub(crate) async fn record_of(store: &dyn Store, task: &fondaco_store::Record) -> Result<Record, Error> {
-    let (fold, identity) = (Replay::load(store, task, task.seq, false, None).await?.fold, &task.identity);
+    record_in(&Replay::load(store, task, task.seq, false, None).await?.fold, &task.identity)
+}
+
+pub(crate) fn record_in(fold: &Fold, identity: &Identity) -> Result<Record, Error> {
     let journal =
         Journal::of(fold.notes()).map_err(|_| Error::new(ErrorKind::Internal, "A task's notes are damaged"))?;
     let names = [

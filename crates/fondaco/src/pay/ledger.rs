@@ -41,7 +41,7 @@ pub(crate) fn move_of(Holding { account, amount, floor }: Holding) -> Move {
     Move { account, amount, floor }
 }
 
-fn entry_of(posting: &Posting) -> Result<Entry> {
+pub(crate) fn entry_of(posting: &Posting) -> Result<Entry> {
     let damaged = |error| StoreError::Damaged(format!("payment {}: {error}", posting.payment));
     let mut entry: Entry = serde_json::from_str(&posting.body).map_err(damaged)?;
     (entry.id, entry.created) = (posting.payment.clone(), posting.created.0);

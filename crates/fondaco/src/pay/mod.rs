@@ -25,7 +25,7 @@ pub use self::{
 };
 pub(crate) use self::{
     gate::{Gate, Tills, Verdict, time_to_hold},
-    ledger::{move_of, posting_of},
+    ledger::{entry_of, move_of, posting_of},
     tariff::{Pricing, Tariff, extensions},
 };
 pub use crate::http::{Paid, Paywall, Usage};

@@ -89,6 +89,7 @@ pub struct Server {
     mesh: Mesh,
     limits: Limits,
     retention: Retention,
+    pub(crate) once_listening: Option<crate::process::Companion>,
 }
 
 impl Server {

@@ -1,0 +1,45 @@
+//! Keeping the indexes up to date while someone looks, at little cost to the server.
+
+use std::{
+    sync::Weak,
+    time::{Duration, Instant},
+};
+
+use fondaco_protocol::Micros;
+use tokio::time::sleep;
+
+use super::Desk;
+
+/// How long after the last view the work stops, and how long until the memory is given back.
+const PATIENCE: (Duration, Duration) = (Duration::from_mins(1), Duration::from_mins(30));
+/// A server that has taken so many tasks in so long is busy.
+const BUSY: (usize, Duration) = (10, Duration::from_secs(2));
+/// Beside a busy server, each piece of work is followed by a rest of so many times its length.
+const REST_IF_BUSY: u32 = 50;
+const NAP: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(10);
+
+pub(super) async fn keep_reading(desk: Weak<Desk>) {
+    while let Some(desk) = desk.upgrade() {
+        let (started, unwatched) = (Instant::now(), desk.viewed.lock().map_or(Duration::MAX, |at| at.elapsed()));
+        if unwatched > PATIENCE.1 {
+            desk.tasks.forget();
+            desk.tasks.source.records.lock().clear();
+            desk.payments.forget();
+            *desk.viewed.lock() = None;
+            return;
+        }
+        // A failure has been logged, and the views report it too.
+        let has_worked = unwatched < PATIENCE.0
+            && desk.tasks.advance().await.unwrap_or(false) | desk.payments.advance().await.unwrap_or(false);
+        let (took, lately) = (started.elapsed(), Micros::now().minus(BUSY.1));
+        let is_busy = || desk.tasks.rows().iter().nth(BUSY.0).is_some_and(|row| row.id.made() > lately);
+        let rest = match has_worked {
+            false => NAP,
+            true if is_busy() => (took * REST_IF_BUSY).min(LONGEST_REST),
+            true => took / 4,
+        };
+        drop(desk);
+        sleep(rest).await;
+    }
+}
