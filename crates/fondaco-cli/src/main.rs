@@ -16,9 +16,11 @@ mod hub;
 mod init;
 mod key;
 mod ledger;
+mod purge;
 mod remote;
 mod serve;
 mod store;
+mod traces;
 
 use std::{io, process::ExitCode};
 

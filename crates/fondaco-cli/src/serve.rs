@@ -14,7 +14,9 @@ use crate::{
         process::{Host, Program, Surroundings},
     },
     config::{Config, Sources},
+    hub,
     remote::harmless,
+    traces::{self, Traces},
 };
 
 /// A configuration, and the flags that override it.
@@ -34,6 +36,12 @@ pub(crate) struct Settings {
 pub(crate) struct Arguments {
     #[command(flatten)]
     settings: Settings,
+    /// Serve the console too, on a loopback port of its own, and print its link
+    #[arg(long)]
+    console: bool,
+    /// How log lines are written to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// Serve this program, with no file: it gets each message on standard input, and its output is the answer
     #[arg(last = true, conflicts_with = "config")]
     command: Vec<OsString>,
@@ -47,10 +55,25 @@ enum Who {
     Trusted,
 }
 
-pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()> {
-    let (host, mut hidden) = (start_host()?, Vec::from_iter(settings.sources.variable()));
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    /// An object on each line
+    Json,
+}
+
+pub(crate) async fn run(Arguments { settings, console, log_format, command }: Arguments) -> Result<()> {
+    let (host, mut hidden) = (start_host(log_format)?, settings.secret_variables());
+    let traces = Traces::start().await?;
+    let traced = |server: Server| if traces.is_some() { server.traced() } else { server };
     let config = if command.is_empty() { settings.sources.read_config()? } else { Config::default() };
     let listen = settings.listen(&config);
+    let operator = config.operator()?;
+    let port = operator.clone().or(console.then(Default::default)).map(hub::Port::bind).transpose()?;
+    let watched = |server| match port {
+        Some(port) => port.beside(traced(server), config.secure_url()),
+        None => traced(server),
+    };
     let served = if command.is_empty() {
         // Workers can take long to start, and until the server listens for SIGHUP, one would end it.
         let _hangups = signal(SignalKind::hangup())?;
@@ -58,14 +81,15 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
         let reload = async || {
             let next = settings.sources.read_config()?;
             ensure!(settings.listen(&next) == listen, "only a restart can change listen");
-            settings.server(&next, &host, &mut hidden).await
+            ensure!(next.operator()? == operator, "only a restart can change [operator]");
+            settings.server(&next, &host, &mut hidden).await.map(traced)
         };
-        server.serve_reloading(listen, reload).await
+        watched(server).serve_reloading(listen, reload).await
     } else {
         let store = settings.sources.store(&config)?;
         hidden.extend(config.variables(&store));
         let server = Server::new().store(store).agent(agent_of(command, &host, hidden)?);
-        settings.with_callers(server).serve(listen).await
+        watched(settings.with_callers(server)).serve(listen).await
     };
     host.close().await;
     served.map_err(|error| settings.locate(&config, error))
@@ -73,8 +97,9 @@ pub(crate) async fn run(Arguments { settings, command }: Arguments) -> Result<()
 
 /// Workers are started and upstream cards read, since they say what the skills are.
 pub(crate) async fn check(settings: Settings) -> Result<()> {
-    let (host, config) = (start_host()?, settings.sources.read_config()?);
-    let server = settings.server(&config, &host, &mut Vec::from_iter(settings.sources.variable())).await?;
+    let (host, config) = (start_host(LogFormat::Text)?, settings.sources.read_config()?);
+    config.operator()?;
+    let server = settings.server(&config, &host, &mut settings.secret_variables()).await?;
     let cards = server.check(settings.listen(&config)).await.map_err(|error| settings.locate(&config, error))?;
     host.close().await;
     for card in cards {
@@ -84,13 +109,21 @@ pub(crate) async fn check(settings: Settings) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "The configuration is sound.")?)
 }
 
-fn start_host() -> Result<Host> {
+fn start_host(log_format: LogFormat) -> Result<Host> {
     // Before any worker, whose first words may be why it does not start.
-    fondaco::log_to_stderr();
+    match log_format {
+        LogFormat::Text => fondaco::log_to_stderr(),
+        LogFormat::Json => fondaco::log_json_to_stderr(),
+    }
     Ok(Host::start()?)
 }
 
 impl Settings {
+    /// Those that are hidden from children whatever the file says.
+    fn secret_variables(&self) -> Vec<String> {
+        self.sources.variable().into_iter().chain(traces::SECRETS.map(String::from)).collect()
+    }
+
     fn listen<'a>(&'a self, config: &'a Config) -> &'a str {
         self.listen.as_deref().unwrap_or(config.listen())
     }

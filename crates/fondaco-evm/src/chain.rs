@@ -118,10 +118,10 @@ impl Chain {
         Ok(separator.map(|_| ("asset", "the token's EIP-712 domain does not have this name and version".into())))
     }
 
-    /// Whether there is a relayer, and it has nothing to pay gas with.
-    pub async fn lacks_gas(&self) -> Result<bool, Outage> {
-        let Some(relayer) = &self.relayer else { return Ok(false) };
-        Ok(self.rpc.ask::<U256>("eth_getBalance", json!([relayer.address, "latest"])).await?.is_zero())
+    /// What the relayer has to pay gas with, in wei, if there is a relayer.
+    pub async fn gas(&self) -> Result<Option<u128>, Outage> {
+        let Some(relayer) = &self.relayer else { return Ok(None) };
+        Ok(Some(self.rpc.ask::<U256>("eth_getBalance", json!([relayer.address, "latest"])).await?.saturating_to()))
     }
 
     /// Whether the node says that it is one for development.

@@ -1,7 +1,7 @@
 //! How a run has come out, as the typed routes and the records say it.
 
 use fondaco_pay::keys::FULFILLMENT_ERROR;
-use fondaco_protocol::{Json, Task, TaskState};
+use fondaco_protocol::{Json, Message, Task, TaskState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -68,10 +68,19 @@ pub struct Outcome {
 impl Status {
     /// That of a task, with the code of its failure. Work that was paid for and then failed has failed.
     pub fn of_task(task: &Task) -> (Self, Option<String>) {
-        let said = task.status.message.as_deref();
+        Self::of_state(task.status.state, task.status.message.as_deref())
+    }
+
+    /// As the wire has it.
+    pub fn name(self) -> &'static str {
+        ["running", "finished", "paused", "failed", "limited", "cancelled"][self as usize]
+    }
+
+    /// The same, from a state and the words that came with it.
+    pub fn of_state(state: TaskState, said: Option<&Message>) -> (Self, Option<String>) {
         let is_unfulfilled = said.is_some_and(|it| it.metadata.contains_key(FULFILLMENT_ERROR));
         let cause = said.and_then(|it| it.metadata.get("fondaco.cause")?.parse::<String>().ok());
-        match (task.status.state, said.and_then(Limit::in_message)) {
+        match (state, said.and_then(Limit::in_message)) {
             (TaskState::Completed, _) if !is_unfulfilled => (Self::Finished, None),
             (TaskState::Canceled, _) => (Self::Cancelled, None),
             (state, _) if state.is_paused() => (Self::Paused, None),

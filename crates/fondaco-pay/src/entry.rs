@@ -46,6 +46,18 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// Each total, with its name in JSON and for people, and the stages that it adds up. Earnings come first.
+    pub const TOTALS: [(&'static str, &'static str, &'static [Self]); 8] = [
+        ("earned", "earned", &[Self::Paid, Self::Earned]),
+        ("credited", "credited", &[Self::Credited]),
+        ("pending", "pending", &[Self::Held, Self::Pending, Self::Settling]),
+        ("review", "for review", &[Self::Review]),
+        ("refundsOwed", "refunds owed", &[Self::RefundOwed, Self::Refunding]),
+        ("refunded", "refunded", &[Self::Refunded]),
+        ("spent", "spent", &[Self::Spent]),
+        ("unresolved", "unresolved", &[Self::Signed]),
+    ];
+
     /// Whether the money may be moving.
     pub fn is_in_flight(self) -> bool {
         matches!(self, Self::Pending | Self::Settling)
@@ -249,6 +261,8 @@ impl Entry {
             Stage::Created | Stage::Held => {
                 self.lapses.map(|seconds| Micros((seconds as i64).saturating_mul(1_000_000)))
             }
+            // Never, but it can be found among those that are open.
+            Stage::Review | Stage::RefundOwed | Stage::Refunding => Some(Micros(i64::MAX)),
             stage => stage.is_due().then_some(Micros(0)),
         }
     }

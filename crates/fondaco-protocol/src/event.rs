@@ -99,6 +99,15 @@ impl Event {
         }
     }
 
+    /// What the agent or the server says in it.
+    pub fn words(&self) -> Option<&Message> {
+        match self {
+            Self::Status { message, .. } => message.as_deref(),
+            Self::Replied { message, .. } | Self::Payment { message, .. } => Some(message),
+            _ => None,
+        }
+    }
+
     /// How many parts, metadata keys and list items it has.
     pub fn items(&self) -> usize {
         match self {
@@ -126,8 +135,7 @@ impl Event {
             Self::Restarted { .. } | Self::Noted(_) => return None,
             // In a status, the buyer's keys would read as the seller's.
             Self::Received(request) => Some(request.message.without_payment_keys()),
-            Self::Status { message, .. } => message.as_deref().cloned(),
-            Self::Replied { message, .. } | Self::Payment { message, .. } => Some((**message).clone()),
+            _ => self.words().cloned(),
         };
         let (state, at) = self.transition()?;
         let message = message.map(|message| Box::new(addressed(message, task_id, context_id)));

@@ -59,6 +59,8 @@ pub enum Lookup {
     NumberAfter(i64),
     /// A page of those that come after this time and payment, in that order.
     CreatedAfter(Micros, String),
+    /// A page of those that have a time when they are due, after this payment.
+    OpenAfter(String),
 }
 
 impl Lookup {
@@ -71,6 +73,10 @@ impl Lookup {
             Self::Payment(payment) => ("$1 = CAST(0 AS int8) AND payment = $2", 0, payment.as_str()),
             Self::Alias(alias) => ("$1 = CAST(0 AS int8) AND alias = $2", 0, alias.as_str()),
             Self::NumberAfter(number) => ("number > $1 AND $2 = '' ORDER BY number", *number, ""),
+            // Written so that it is the index of those that is used.
+            Self::OpenAfter(payment) => {
+                ("due >= $1 AND payment || '' > $2 ORDER BY payment || ''", 0, payment.as_str())
+            }
             Self::CreatedAfter(at, payment) => {
                 ("(created, payment) > ($1, $2) ORDER BY created, payment", at.0, payment.as_str())
             }

@@ -6,6 +6,7 @@ mod error;
 mod id;
 mod ledger;
 mod location;
+mod period;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod query;
@@ -28,10 +29,11 @@ pub use error::StoreError;
 pub use id::{TaskId, short_hash, time_ordered_id};
 pub use ledger::{Lookup, Move, Posting};
 pub use location::{Access, Location};
+pub use period::{Census, Kept, Period};
 #[cfg(feature = "postgres")]
 pub use postgres::Address;
 pub use query::{Cursor, Mark, News, Page, Query, Span, Summary};
-pub use record::{Head, Identity, Record, Scope};
+pub use record::{Head, Identity, Owner, Record, Scope};
 pub use segment::{Entry, Segment};
 pub use webhook::{Held, Next, Webhook};
 pub use write::{After, Claim, Lease, Outcome, Write};
@@ -105,6 +107,15 @@ pub trait Store: Send + Sync {
     /// of the last.
     async fn scan(&self, mark: Mark, limit: usize) -> Result<(Vec<Record>, Mark)>;
 
+    /// The newest `limit` tasks of any scope that were made in `period`, the newest millisecond first.
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>>;
+
+    /// The same for payments, by their microseconds.
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>>;
+
+    /// Counts what was made in `period`, and its changes.
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census>;
+
     /// Waits for a reason to think that another server has changed tasks.
     async fn news(&self) -> News;
 
@@ -126,6 +137,19 @@ pub trait Store: Send + Sync {
         paused_before: Micros,
         offered_before: Micros,
     ) -> Result<Vec<TaskId>>;
+
+    /// How many tasks an owner has, over all agents: those that are queued or running, and the others.
+    async fn count_owned(&self, owner: Owner) -> Result<[u64; 2]>;
+
+    /// Sets about deleting the owner's tasks that are not queued or running. Call it until they are gone.
+    ///
+    /// Where a server keeps a part of the store in memory, an operator only leaves word for it.
+    async fn erase(&self, owner: Owner) -> Result<()>;
+
+    /// Deletes some of the tasks that an operator has left word of, and returns them.
+    async fn erase_as_asked(&self) -> Result<Vec<TaskId>> {
+        Ok(Vec::new())
+    }
 
     /// Adds a webhook, unless its task is gone or has `most` others. If it has one of this id, only the settings change.
     async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool>;
@@ -160,6 +184,9 @@ pub trait Store: Send + Sync {
 
     /// The balances whose accounts start with this, in their order.
     async fn balances(&self, start: String) -> Result<Vec<(String, i128)>>;
+
+    /// Its size in bytes.
+    async fn size(&self) -> Result<u64>;
 
     /// What the store holds.
     async fn summary(&self) -> Result<Summary>;

@@ -30,6 +30,15 @@ impl Scope {
     }
 }
 
+/// A known caller, whichever agent it calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// Its tenant, which may be empty.
+    pub tenant: String,
+    /// Its name there.
+    pub name: String,
+}
+
 /// What never changes about a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {

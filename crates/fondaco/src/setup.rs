@@ -24,6 +24,7 @@ pub(crate) struct Setup {
     pub(crate) auth: Auth,
     pub(crate) payments: Payments,
     pub(crate) mesh: Links,
+    pub(crate) tracer: Option<opentelemetry::global::BoxedTracer>,
     pub(crate) signatures: Signatures,
     pub(crate) limits: Limits,
     pub(crate) retention: Retention,

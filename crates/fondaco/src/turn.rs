@@ -159,6 +159,13 @@ impl Turn {
         &self.0.request.metadata
     }
 
+    /// The `traceparent` that came with its message.
+    pub(crate) fn inherited_trace(&self) -> Option<String> {
+        [self.request_metadata(), &self.message().metadata]
+            .into_iter()
+            .find_map(|it| it.get("traceparent")?.parse().ok())
+    }
+
     /// The media types that the caller can use. Empty if it did not say.
     pub fn accepted_output_modes(&self) -> &[String] {
         &self.0.request.accepted_output_modes

@@ -6,6 +6,7 @@ mod backends;
 mod document;
 mod iroh;
 mod mesh;
+mod operator;
 mod payments;
 mod prices;
 mod wallet;
@@ -33,9 +34,12 @@ use fondaco_store::Location;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-pub(crate) use self::wallet::{open_spending, read_wallet, web_url};
 use self::{
     agents::AgentKeys, auth::AuthKeys, backends::Shared, document::Document, mesh::MeshKeys, payments::PaymentKeys,
+};
+pub(crate) use self::{
+    operator::OperatorSettings,
+    wallet::{open_spending, read_wallet, web_url},
 };
 use crate::backends::process::Host;
 
@@ -75,6 +79,7 @@ struct Keys {
     payments: Option<PaymentKeys>,
     mesh: MeshKeys,
     iroh: Option<iroh::IrohKeys>,
+    operator: Option<operator::OperatorKeys>,
     limits: Limits,
     retention: Retention,
     agents: BTreeMap<String, AgentKeys>,

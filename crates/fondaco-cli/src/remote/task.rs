@@ -33,6 +33,8 @@ pub(crate) enum Action {
         #[arg(long, default_value_t = 50)]
         limit: usize,
     },
+    /// Delete one owner's tasks from a store, with their messages, output and webhooks
+    Purge(crate::purge::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -56,6 +58,7 @@ fn state_named(name: &str) -> Result<TaskState, String> {
 
 pub(crate) async fn run(action: Action) -> Result<Exit> {
     match action {
+        Action::Purge(arguments) => crate::purge::run(arguments).await.map(|()| Exit::Done),
         Action::Get(One { target, id, save }) => {
             let (task, mut screen) = (target.discover().await?.get(&id).await?, Screen::new(target.json, save));
             if target.json {

@@ -6,6 +6,7 @@ mod format;
 mod hints;
 mod lease;
 mod ledger;
+mod periods;
 mod pool;
 mod reads;
 mod tls;
@@ -27,8 +28,8 @@ use uuid::Uuid;
 pub use self::address::Address;
 use self::{hints::Hints, lease::Tenure, pool::Pool};
 use crate::{
-    Access, After, Claim, Held, Item, Lease, Lookup, Mark, News, Next, Outcome, Page, Posting, Query, Record, Result,
-    Scope, Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, After, Census, Claim, Held, Item, Kept, Lease, Lookup, Mark, News, Next, Outcome, Owner, Page, Period,
+    Posting, Query, Record, Result, Scope, Segment, Span, Store, StoredKey, Summary, TaskId, Webhook, Write,
 };
 
 const READERS: usize = 8;
@@ -127,6 +128,18 @@ impl Store for Postgres {
         reads::scan(&self.readers, mark, limit).await
     }
 
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>> {
+        periods::tasks(&self.readers, period, limit).await
+    }
+
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>> {
+        periods::payments(&self.readers, period, limit).await
+    }
+
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census> {
+        periods::census(&self.readers, kept, period).await
+    }
+
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
         self.tenure.revoke_expired().await?;
         reads::orphans(&self.readers, limit).await
@@ -141,6 +154,18 @@ impl Store for Postgres {
             true => writes::purge(&self.readers, self.lease(), [finished, paused, offered]).await,
             false => Ok(Vec::new()),
         }
+    }
+
+    async fn count_owned(&self, owner: Owner) -> Result<[u64; 2]> {
+        reads::count_owned(&self.readers, &owner).await
+    }
+
+    async fn erase(&self, owner: Owner) -> Result<()> {
+        writes::erase(&self.readers, &owner).await
+    }
+
+    async fn size(&self) -> Result<u64> {
+        reads::size(&self.readers).await
     }
 
     async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool> {

@@ -11,7 +11,7 @@ use super::{
     pool::{PATIENT, PROMPT, Pool},
 };
 use crate::{
-    Head, Identity, Mark, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
+    Head, Identity, Mark, Owner, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
     record::{RECORD_COLUMNS, context_millis},
     segment::READ_BYTES,
 };
@@ -129,12 +129,20 @@ pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
     Ok(Page { records: rows.iter().skip(query.skipped()).map(record).collect(), total })
 }
 
+pub(super) async fn count_owned(pool: &Pool, owner: &Owner) -> Result<[u64; 2]> {
+    let sql = "SELECT count(*) FILTER (WHERE stage < 3), count(*) FILTER (WHERE stage >= 3) FROM fondaco.tasks
+        WHERE owner <> '' AND tenant = $1 AND owner = $2";
+    let row = &pool.query(PATIENT, sql, &[&owner.tenant, &owner.name]).await?[0];
+    Ok([number(row, 0), number(row, 1)])
+}
+
+pub(super) async fn size(pool: &Pool) -> Result<u64> {
+    let sql = "SELECT sum(pg_total_relation_size(oid))::int8 FROM pg_class WHERE relnamespace = 'fondaco'::regnamespace AND relkind = 'r'";
+    Ok(number(&pool.query(PATIENT, sql, &[]).await?[0], 0))
+}
+
 pub(super) async fn summary(pool: &Pool) -> Result<Summary> {
-    let sql = "SELECT version::int8, (
-                   SELECT sum(pg_total_relation_size(oid))::int8 FROM pg_class
-                   WHERE relnamespace = 'fondaco'::regnamespace AND relkind = 'r'
-               ) FROM fondaco.format";
-    let row = &pool.query(PATIENT, sql, &[]).await?[0];
+    let row = &pool.query(PATIENT, "SELECT version::int8 FROM fondaco.format", &[]).await?[0];
     let stages = pool.query(PATIENT, "SELECT stage, count(*) FROM fondaco.tasks GROUP BY stage", &[]).await?;
-    Ok(Summary::new(number(row, 0) as u32, number(row, 1), stages.iter().map(|row| (row.get(0), number(row, 1)))))
+    Ok(Summary::new(number(row, 0) as u32, size(pool).await?, stages.iter().map(|row| (row.get(0), number(row, 1)))))
 }

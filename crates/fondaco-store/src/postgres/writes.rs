@@ -8,7 +8,7 @@ use super::{
     ids_of, ledger,
     pool::{PATIENT, PROMPT, Pool},
 };
-use crate::{After, Claim, Lease, Outcome, Result, TaskId, Write, record::OPENING_BYTES};
+use crate::{After, Claim, Lease, Outcome, Owner, Result, TaskId, Write, record::OPENING_BYTES};
 
 /// How many tasks, or claims, one statement deletes.
 const PURGE_ROWS: i64 = 1000;
@@ -101,9 +101,21 @@ pub(super) async fn purge(pool: &Pool, lease: Lease, [finished, paused, offered]
     let rows = pool
         .query(
             PATIENT,
-            include_str!("purge.sql"),
+            concat!(include_str!("purge.sql"), include_str!("delete.sql")),
             &[&paused.0, &last_id, &finished.0, &PURGE_ROWS, &lease.0, &offered.0],
         )
         .await?;
     Ok(rows.iter().map(|row| TaskId(row.get(0))).collect())
+}
+
+pub(super) async fn erase(pool: &Pool, owner: &Owner) -> Result<()> {
+    const SQL: &str = concat!(
+        "WITH chosen AS (
+            SELECT id FROM fondaco.tasks WHERE owner <> '' AND tenant = $1 AND owner = $2 AND stage >= 3
+            LIMIT $3 FOR UPDATE SKIP LOCKED
+        ),",
+        include_str!("delete.sql")
+    );
+    while pool.query(PATIENT, SQL, &[&owner.tenant, &owner.name, &PURGE_ROWS]).await?.len() as i64 == PURGE_ROWS {}
+    Ok(())
 }

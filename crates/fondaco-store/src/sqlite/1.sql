@@ -69,6 +69,9 @@ CREATE TABLE claim_runs (
     claims  BLOB    NOT NULL
 );
 
+-- Owners whose tasks an operator has asked the server to delete.
+CREATE TABLE erasures (tenant TEXT NOT NULL, owner TEXT NOT NULL, PRIMARY KEY (tenant, owner)) WITHOUT ROWID;
+
 CREATE TABLE webhooks (
     task      BLOB    NOT NULL,
     id        TEXT    NOT NULL,

@@ -7,6 +7,8 @@ mod claims;
 mod format;
 mod ledger;
 mod owners;
+mod periods;
+mod purge;
 mod reads;
 mod threads;
 mod transfer;
@@ -33,8 +35,9 @@ use tokio::sync::mpsc::{Receiver, Sender};
 
 use self::{balances::Funds, claims::Claims, owners::Owners, threads::Threads};
 use crate::{
-    Access, Claim, Held, Item, Lease, Lookup, Mark, Move, News, Next, Outcome, Page, Posting, Query, Record, Result,
-    Scope, Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook, Write,
+    Access, Census, Claim, Held, Item, Kept, Lease, Lookup, Mark, Move, News, Next, Outcome, Owner, Page, Period,
+    Posting, Query, Record, Result, Scope, Segment, Span, Store, StoreError, StoredKey, Summary, TaskId, Webhook,
+    Write,
 };
 
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
@@ -249,6 +252,18 @@ impl Store for Sqlite {
         self.readers.run(move |connection| reads::scan(connection, mark, limit)).await
     }
 
+    async fn tasks_made(&self, period: Period, limit: usize) -> Result<Vec<Record>> {
+        self.readers.run(move |connection| periods::tasks(connection, period, limit)).await
+    }
+
+    async fn payments_made(&self, period: Period, limit: usize) -> Result<Vec<Posting>> {
+        self.readers.run(move |connection| periods::payments(connection, period, limit)).await
+    }
+
+    async fn census(&self, kept: Kept, period: Period) -> Result<Census> {
+        self.readers.run(move |connection| periods::census(connection, kept, period)).await
+    }
+
     async fn orphans(&self, limit: usize) -> Result<Vec<Record>> {
         if !self.orphans_remain.load(Ordering::Relaxed) {
             return Ok(Vec::new());
@@ -267,8 +282,25 @@ impl Store for Sqlite {
     async fn purge(&self, finished: Micros, paused: Micros, offered: Micros) -> Result<Vec<TaskId>> {
         let (claims, owners) = (self.claims.clone(), self.owners.clone());
         self.writer
-            .run(move |connection| writes::purge(connection, &claims, &owners, [finished, paused, offered]))
+            .run(move |connection| purge::expired(connection, &claims, &owners, [finished, paused, offered]))
             .await
+    }
+
+    async fn count_owned(&self, owner: Owner) -> Result<[u64; 2]> {
+        self.readers.run(move |connection| purge::count_owned(connection, &owner)).await
+    }
+
+    async fn erase(&self, owner: Owner) -> Result<()> {
+        self.writer.run(move |connection| purge::ask_to_erase(connection, &owner)).await
+    }
+
+    async fn erase_as_asked(&self) -> Result<Vec<TaskId>> {
+        let owners = self.owners.clone();
+        self.writer.run(move |connection| purge::erase_as_asked(connection, &owners)).await
+    }
+
+    async fn size(&self) -> Result<u64> {
+        self.readers.run(|connection| reads::size(connection)).await
     }
 
     async fn put_webhook(&self, webhook: Webhook, most: usize) -> Result<bool> {

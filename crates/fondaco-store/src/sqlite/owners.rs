@@ -291,7 +291,7 @@ mod tests {
             writes::commit(&mut connection, &claims, &owners, &Default::default(), &[write]).unwrap();
             match step % 100 {
                 33 => drop(
-                    writes::purge(
+                    super::super::purge::expired(
                         &mut connection,
                         &claims,
                         &owners,

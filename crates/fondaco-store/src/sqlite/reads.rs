@@ -205,10 +205,13 @@ fn bind<'s>(statement: &'s mut Statement, values: &[(&str, &dyn ToSql)]) -> rusq
     Ok(statement.raw_query())
 }
 
+pub(super) fn size(connection: &Connection) -> Result<u64> {
+    Ok(connection
+        .query_one("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", [], |row| row.get(0))?)
+}
+
 pub(super) fn summary(connection: &Connection) -> Result<Summary> {
-    let sql =
-        "SELECT user_version, page_count * page_size FROM pragma_user_version, pragma_page_count, pragma_page_size";
-    let (format, bytes) = connection.query_one(sql, [], |row| row.try_into())?;
+    let (format, bytes) = (connection.query_one("PRAGMA user_version", [], |row| row.get(0))?, size(connection)?);
     let mut statement = connection.prepare("SELECT stage, count(*) FROM tasks GROUP BY stage")?;
     let stages = statement.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<Vec<_>>>()?;
     Ok(Summary::new(format, bytes, stages))

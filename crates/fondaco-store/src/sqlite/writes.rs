@@ -1,11 +1,7 @@
 //! Changes to tasks.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering},
-};
+use std::sync::atomic::{AtomicI64, Ordering};
 
-use fondaco_protocol::Micros;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{
@@ -14,15 +10,11 @@ use super::{
     begin,
     claims::{Claims, nobody},
     keys_of, ledger,
-    owners::{self, Change, Changes, Entry, Owners, TASK_BYTES},
+    owners::{self, Change, Changes, Entry, Owners},
 };
 use crate::{
-    After, Claim, Cursor, Head, Identity, Outcome, Result, Scope, Segment, TaskId, Write, id::millis_of,
-    record::OPENING_BYTES,
+    After, Claim, Cursor, Head, Identity, Outcome, Result, Segment, TaskId, Write, id::millis_of, record::OPENING_BYTES,
 };
-
-/// How many tasks one purge deletes, so that commits do not wait long behind it.
-const PURGE_TASKS: i64 = 250;
 
 pub(super) fn commit(
     connection: &mut Connection,
@@ -87,50 +79,6 @@ fn put_off_if_failed(tidied: Result<()>) {
     if let Err(error) = tidied {
         tracing::debug!(%error, "what is looked up in memory could not be filed, and will be after a later commit");
     }
-}
-
-pub(super) fn purge(
-    connection: &mut Connection,
-    claims: &Claims,
-    owners: &Owners,
-    [finished, paused, offered]: [Micros; 3],
-) -> Result<Vec<TaskId>> {
-    let transaction = begin(connection)?;
-    claims.expire(&transaction)?;
-    // A task is older than its last update, so finished ones are found by their keys, with no index.
-    let mut expired = transaction.prepare_cached(&format!(
-        "SELECT key, id, agent, tenant, owner, stage, updated, iif(owner = '', 0, {TASK_BYTES}) FROM tasks WHERE key IN (
-             SELECT key FROM tasks WHERE stage < 5 AND stage IN (3, 4) AND updated < ?1
-             UNION ALL SELECT key FROM tasks WHERE holder = -1 AND updated < ?5
-             UNION ALL SELECT key FROM tasks WHERE key <= ?2 AND stage >= 5 AND updated < ?3
-             LIMIT ?4)"
-    ))?;
-    let rows = expired
-        .query_map([paused.0, keys_of(finished.0 / 1000).1, finished.0, PURGE_TASKS, offered.0], |row| {
-            row.try_into()
-        })?;
-    let rows: Vec<_> = rows.collect::<rusqlite::Result<_>>()?;
-    drop(expired);
-    let (mut changes, mut purged) = (Vec::new(), Vec::new());
-    for (key, id, agent, tenant, owner, stage, updated, bytes) in rows {
-        let (scope, id) = (Arc::new(Scope { agent, tenant, owner }), TaskId::from_bytes(id));
-        transaction.prepare_cached("DELETE FROM tasks WHERE key = ?")?.execute([key])?;
-        transaction.prepare_cached("DELETE FROM segments WHERE task = ?")?.execute([id.as_bytes()])?;
-        transaction.prepare_cached("DELETE FROM webhooks WHERE task = ?")?.execute([id.as_bytes()])?;
-        if owners.is_young(&scope, key) {
-            changes.push((scope, Change::Removed(key)));
-        } else if !scope.is_anonymous() {
-            owners::unfile(
-                &transaction,
-                &scope,
-                Entry { key, stage, cursor: Cursor { updated: Micros(updated), id }, bytes },
-            )?;
-        }
-        purged.push(id);
-    }
-    transaction.commit()?;
-    owners.committed(changes, 0);
-    Ok(purged)
 }
 
 /// The task tables, within one transaction.

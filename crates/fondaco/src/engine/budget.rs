@@ -75,8 +75,12 @@ impl Budget {
         Ok(Bytes::from_owner(held))
     }
 
+    pub(crate) fn used(&self) -> u64 {
+        self.used.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn is_unused(&self) -> bool {
-        self.used.load(Ordering::SeqCst) == 0
+        self.used() == 0
     }
 
     /// Adds `more` to a share that has `held`.

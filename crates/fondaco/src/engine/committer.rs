@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     mem,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
@@ -17,6 +17,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Run,
+    metrics::Counts,
     run::{Batch, End},
     watchers::Watchers,
 };
@@ -35,6 +36,7 @@ pub(crate) struct Committer {
     pub(super) watchers: Arc<Watchers>,
     /// Counts appends, to tell whether more are coming.
     pub(super) appended: AtomicU64,
+    pub(super) counts: OnceLock<Counts>,
     failing: AtomicBool,
     /// How many more commits must succeed before a skill may again start ahead of its own.
     caution: AtomicU64,
@@ -46,8 +48,8 @@ type Flight = (Write, (Arc<Run>, Batch));
 
 impl Committer {
     pub(super) fn new(store: Arc<dyn Store>) -> Self {
-        let (queue, queued, live, watchers, appended, failing, caution, closed) = Default::default();
-        Self { store, queue, queued, live, watchers, appended, failing, caution, closed }
+        let (queue, queued, live, watchers, appended, counts, failing, caution, closed) = Default::default();
+        Self { store, queue, queued, live, watchers, appended, counts, failing, caution, closed }
     }
 
     /// Queues the write that creates a task. Says whether it is already certain to get its claim, and likely to succeed.
@@ -197,6 +199,9 @@ impl Committer {
             drop(live);
             previous.filter(|previous| !Arc::ptr_eq(previous, &run)).inspect(|previous| previous.cut(End::Superseded));
             self.watchers.wake(id);
+        }
+        if !goes_on {
+            run.tell_of_end(&events, self.counts.get());
         }
         if run.publish(write, events) {
             self.queue.lock().push_back(run);

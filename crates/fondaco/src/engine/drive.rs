@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Cause, Engine, Meter, Phase, Place, Run, Sale, Share, cause::from_agent, replay::Replay, run::End, shutting_down,
-    status_saying,
+    spans::TurnSpan, status_saying,
 };
 use crate::{Result, Skill, Stop, Turn, handler::Outcome, pay::move_of, stop::Reason};
 
@@ -76,6 +76,12 @@ impl Engine {
         let (is_new, meter) = (replay.seq == 0, slot.1.clone());
         let run = self.open_run(slot, replay, opening, claim, sale)?;
         let turn = Turn::new(self.clone(), run.clone(), skill.clone(), &replay.fold);
+        let span = self
+            .setup()
+            .tracer
+            .as_ref()
+            .map(|tracer| TurnSpan::start(tracer, &run.task, &replay.fold, turn.inherited_trace().as_deref()));
+        run.observe(replay.fold.request().map(|request| request.at), span);
         let gate = if let Some(debit) =
             run.sale(|sale| sale.needs_no_wait().then(|| sale.entry.balance_holding())).flatten()
         {

@@ -1,6 +1,9 @@
 //! Reading one task.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use fondaco_protocol::{Error, GetTaskRequest, Json, Micros, Task};
 use fondaco_store::{Identity, TaskId};
@@ -9,6 +12,8 @@ use quick_cache::{Weighter, sync::Cache};
 use super::{Caller, Engine, history_length, replay::Replay, task_id};
 
 const CACHE_BYTES: u64 = 16 << 20;
+/// So long, a task that has been purged may still be read.
+const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// A task as it was read.
 pub(crate) struct Snapshot {
@@ -38,7 +43,7 @@ pub(super) struct FinishedTasks(Cache<TaskId, Finished, ByWeight>);
 struct Finished {
     task: Arc<Identity>,
     snapshot: Arc<Snapshot>,
-    updated: Micros,
+    fresh_until: Micros,
     weight: u64,
 }
 
@@ -62,9 +67,8 @@ impl Engine {
     /// `GetTask`.
     pub(crate) async fn get(&self, caller: &Caller<'_>, request: GetTaskRequest) -> Result<Arc<Snapshot>, Error> {
         let (length, id) = (history_length(request.history_length, "historyLength")?, task_id(&request.id)?);
-        let kept_since = Micros::now().minus(caller.setup.retention.finished);
         let snapshot = match self.finished.0.get(&id) {
-            Some(finished) if caller.owns(&finished.task) && finished.updated >= kept_since => finished.snapshot,
+            Some(finished) if caller.owns(&finished.task) && Micros::now() < finished.fresh_until => finished.snapshot,
             _ => Box::pin(self.get_from_store(caller, id)).await?,
         };
         if snapshot.task.history.len() <= length {
@@ -81,7 +85,8 @@ impl Engine {
         let (snapshot, weight) =
             (Snapshot::new(self.reported(&task.scope.agent, fold).await), input_bytes + output_bytes);
         if head.state.is_final() {
-            let finished = Finished { task, snapshot: snapshot.clone(), updated: head.updated, weight };
+            let fresh_until = Micros::now().plus(FRESH_FOR).min(head.updated.plus(caller.setup.retention.finished));
+            let finished = Finished { task, snapshot: snapshot.clone(), fresh_until, weight };
             self.finished.0.insert(id, finished);
         }
         Ok(snapshot)

@@ -19,6 +19,7 @@ mod get;
 mod list;
 mod mandates;
 mod meter;
+mod metrics;
 mod nonces;
 mod offers;
 mod orders;
@@ -29,6 +30,7 @@ mod replicas;
 mod reports;
 mod run;
 mod sale;
+mod spans;
 mod updates;
 mod upkeep;
 mod validation;
@@ -54,11 +56,12 @@ pub(crate) use self::{
     meter::Meter,
     orders::Method as PaymentMethod,
     places::{Place, Places},
-    replay::Replay,
+    replay::{Replay, read as read_log},
     run::{Refusal, Run},
     sale::{Account, Sale},
     updates::{Update, Updates},
     upkeep::Upkeep,
+    webhooks::Settings as WebhookSettings,
 };
 use self::{committer::Committer, get::FinishedTasks, meter::Meters};
 use crate::{

@@ -38,6 +38,7 @@ impl Upkeep {
         chores.spawn(engine.clone().keep_adopting());
         chores.spawn(engine.clone().keep_releasing_strays());
         chores.spawn(engine.clone().keep_purging());
+        chores.spawn(engine.clone().keep_erasing());
         chores.spawn(engine.clone().keep_sweeping());
         Self { engine, _essentials: essentials, chores }
     }
@@ -93,6 +94,15 @@ impl Engine {
                     tracing::warn!(%error, "expired tasks could not be deleted");
                     sleep(pause).await;
                 }
+            }
+        }
+    }
+
+    async fn keep_erasing(self: Arc<Self>) {
+        loop {
+            match self.store.erase_as_asked().await {
+                Ok(erased) if !erased.is_empty() => erased.into_iter().for_each(|id| self.committer.watchers.wake(id)),
+                _ => sleep(Duration::from_secs(1)).await,
             }
         }
     }

@@ -98,9 +98,8 @@ impl Errand {
     }
 
     pub(super) fn trace_parent(&self) -> String {
-        let places = [self.turn.request_metadata(), &self.turn.message().metadata];
-        let inherited = places.into_iter().find_map(|metadata| metadata.get("traceparent")?.parse::<String>().ok());
-        trace_parent(inherited.as_deref(), &self.chain()[0].execution_id, &self.key)
+        let made_up = || trace_parent(self.turn.inherited_trace().as_deref(), &self.chain()[0].execution_id, &self.key);
+        self.turn.0.run.trace_parent().unwrap_or_else(made_up)
     }
 
     fn remotes(&self) -> &Remotes {

@@ -245,7 +245,7 @@ impl Books {
         let Some(transfer) = transfer else { return refuse("the refund cannot be signed") };
         // Before the refund is tied to this key.
         if entry.refund_start.is_none() {
-            let lacks_gas = chain.lacks_gas().await?.then(Fault::ours);
+            let lacks_gas = (chain.gas().await? == Some(0)).then(Fault::ours);
             if let Some(fault) = chain.verify(&transfer, &terms, false, &[]).await?.err().or(lacks_gas) {
                 return refuse(unsent(&fault, &sender, &entry.symbol));
             }

@@ -63,7 +63,7 @@ impl Tills {
                 Ok(Some(mismatch)) => return Err(mismatch.into()),
                 Ok(None) => {
                     if let Some(chain) = &till.chain
-                        && within(BRIEF_PATIENCE, chain.lacks_gas()).await.unwrap_or(false)
+                        && matches!(within(BRIEF_PATIENCE, chain.gas()).await, Ok(Some(0)))
                     {
                         tracing::warn!(%network, "the relayer_key has no gas, so payments fail until it has");
                     }
@@ -158,6 +158,14 @@ impl Gate {
         }
         let shortfall = self.ledger.shortfall(&entry).await.map_err(store_failed)?;
         Ok(shortfall.map_or(Verdict::Good(Box::new(entry)), Verdict::Refused))
+    }
+
+    /// What each relayer has, in wei, as far as its chain answers within `patience`.
+    pub(crate) async fn relayer_gas(&self, patience: Duration) -> Vec<(fondaco_pay::Network, u128)> {
+        let ask = async |till: &Till| {
+            Some((till.rail.network.clone(), within(patience, till.chain.as_ref()?.gas()).await.ok()??))
+        };
+        join_all(self.tills.0.iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     fn read(&self, offer: &Offer, payment: &Payment) -> Result<(&Till, Tendered), Fault> {

@@ -41,7 +41,7 @@ pub(crate) fn move_of(Holding { account, amount, floor }: Holding) -> Move {
     Move { account, amount, floor }
 }
 
-fn entry_of(posting: &Posting) -> Result<Entry> {
+pub(crate) fn entry_of(posting: &Posting) -> Result<Entry> {
     let damaged = |error| StoreError::Damaged(format!("payment {}: {error}", posting.payment));
     let mut entry: Entry = serde_json::from_str(&posting.body).map_err(damaged)?;
     (entry.id, entry.created) = (posting.payment.clone(), posting.created.0);
@@ -91,6 +91,21 @@ impl Ledger {
     pub async fn page_after(&self, last: Option<&Entry>) -> Result<Vec<Entry>> {
         let (created, id) = last.map(|last| (last.created, last.id.clone())).unwrap_or_default();
         self.store.postings(Lookup::CreatedAfter(Micros(created), id)).await?.iter().map(entry_of).collect()
+    }
+
+    /// The payments that a server or the operator has yet to see to.
+    pub(crate) async fn open_entries(&self) -> Result<Vec<Entry>> {
+        let mut entries: Vec<Entry> = Vec::new();
+        loop {
+            let page = self
+                .store
+                .postings(Lookup::OpenAfter(entries.last().map(|last| last.id.clone()).unwrap_or_default()))
+                .await?;
+            entries.extend(page.iter().map(entry_of).collect::<Result<Vec<_>>>()?);
+            if page.len() < Lookup::PAGE {
+                return Ok(entries);
+            }
+        }
     }
 
     /// Prepaid balances that are not empty, in atomic units: all, or those of this tenant and owner. What tasks have reserved is taken off.

@@ -73,7 +73,7 @@ impl Server {
         let location = self.store_name().parse().map_err(|fault| Settings(format!("{fault}")))?;
 
         let identities = self.identities(purpose, guard.public_url.as_ref())?;
-        let Self { agents, limits, retention, payments, .. } = self;
+        let Self { agents, limits, retention, payments, tracer, .. } = self;
         let agents = agents
             .into_iter()
             .zip(identities)
@@ -87,6 +87,7 @@ impl Server {
             auth,
             payments,
             mesh,
+            tracer,
             signatures,
             limits,
             retention,

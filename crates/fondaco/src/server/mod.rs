@@ -91,6 +91,8 @@ pub struct Server {
     iroh: Option<crate::Iroh>,
     limits: Limits,
     retention: Retention,
+    tracer: Option<opentelemetry::global::BoxedTracer>,
+    pub(crate) once_listening: Option<crate::process::Companion>,
 }
 
 impl Server {
@@ -229,6 +231,12 @@ impl Server {
     /// Changes limits.
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
         change(&mut self.limits);
+        self
+    }
+
+    /// Makes a span of each turn, with the tracer provider that the program has set as OpenTelemetry's global one.
+    pub fn traced(mut self) -> Self {
+        self.tracer = Some(opentelemetry::global::tracer("fondaco"));
         self
     }
 

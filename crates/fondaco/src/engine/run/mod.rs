@@ -10,15 +10,17 @@ use std::{
     mem,
     pin::pin,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
-use fondaco_protocol::{Event, IllegalEvent, Lifecycle, TaskState};
+use fondaco_mesh::Status;
+use fondaco_protocol::{Event, IllegalEvent, Lifecycle, Micros, TaskState};
 use fondaco_store::{After, Claim, Head, Identity, Lease, Segment, TaskId, Write};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, task::AbortHandle};
 
 use self::sold::Sold;
-use super::{Cause, Meter, Sale, Share, committer::Committer};
+use super::{Cause, Meter, Sale, Share, committer::Committer, metrics::Counts, spans::TurnSpan};
 
 /// An agent that is this far ahead of the store waits.
 const UNCOMMITTED_BYTES: usize = 256 << 10;
@@ -75,6 +77,9 @@ struct State {
     /// Whose writes these are.
     meter: Option<Arc<Meter>>,
     sold: Option<Box<Sold>>,
+    /// When its turn began, if it is one.
+    began: Option<Micros>,
+    span: Option<Box<TurnSpan>>,
 }
 
 /// Consecutive committed events.
@@ -140,6 +145,8 @@ impl Run {
             shares: None,
             meter: None,
             sold: start.sale.map(Sold::new),
+            began: None,
+            span: None,
         };
         Arc::new(Self { task, lease, state: Mutex::new(state), changed: Notify::new() })
     }
@@ -194,6 +201,29 @@ impl Run {
 
     pub(super) fn uncommitted_weight(&self) -> usize {
         self.state.lock().pending_weight
+    }
+
+    /// Makes it a turn, whose message came at this time.
+    pub(super) fn observe(&self, began: Option<Micros>, span: Option<Box<TurnSpan>>) {
+        let mut state = self.state.lock();
+        (state.began, state.span) = (began, span);
+    }
+
+    pub(crate) fn trace_parent(&self) -> Option<String> {
+        self.state.lock().span.as_ref()?.as_parent()
+    }
+
+    /// Ends its span and counts it, given its last events.
+    pub(super) fn tell_of_end(&self, batch: &Batch, counts: Option<&Counts>) {
+        let mut state = self.state.lock();
+        let (began, span, end) = (state.began, state.span.take(), state.head.state);
+        drop(state);
+        if span.is_some() || counts.is_some() {
+            let status = Status::of_state(end, batch.events.last().and_then(Event::words)).0;
+            let took = began.map(|began| Duration::from_micros((Micros::now().0 - began.0).max(0) as u64));
+            counts.inspect(|counts| counts.add(&self.task, status, took));
+            span.into_iter().for_each(|span| span.end(status));
+        }
     }
 
     /// Has the agent stopped when the run ends.
@@ -345,7 +375,10 @@ impl Run {
         let mut state = self.state.lock();
         state.end.get_or_insert(end);
         (state.pending, state.encoded, state.shares) = Default::default();
+        let span = state.span.take();
         drop(state);
+        span.into_iter()
+            .for_each(|span| span.end(if end == End::Superseded { Status::Cancelled } else { Status::Running }));
         self.stop_agent();
         self.changed.notify_waiters();
     }
