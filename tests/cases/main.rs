@@ -53,5 +53,6 @@ mod tokens;
 mod turns;
 mod typed;
 mod upstreams;
+mod watching;
 mod webhooks;
 mod workers;

@@ -10,6 +10,7 @@ mod mandates;
 mod market;
 mod mesh;
 mod metering;
+mod metrics;
 mod orders;
 mod outcomes;
 mod paywalls;

@@ -1,0 +1,35 @@
+//! What the metrics say of money.
+
+use fondaco_tests::*;
+use serde_json::json;
+
+use super::market::*;
+use crate::watching::figures;
+
+on_each_store!(what_is_owed_pending_and_left_for_gas_is_in_the_metrics);
+
+async fn what_is_owed_pending_and_left_for_gas_is_in_the_metrics(place: Place) {
+    let market = Market::new(place).await;
+    let server = market.server().bind("127.0.0.1:0").await.unwrap();
+    let (client, operator) = (Client::new(server.url()), server.operator());
+    let read = async || figures(&operator.metrics().await.unwrap());
+    let gas = r#"relayer_gas{network="base-sepolia"}"#;
+    let before = read().await[gas];
+    for script in ["say x", "fail No", "fail No", "say x; fail No"] {
+        client.send(market.order("run", script).await).await;
+    }
+    market.chain.ask("evm_setAutomine", json!([false])).await;
+    let pending = client.start(market.order("run", "say x").await).await;
+    let seen =
+        eventually("a pending payment", async || Some(read().await).filter(|it| it["payments_pending"] == 1.0)).await;
+    assert_eq!([seen["refunds_owed"], seen["payments_in_review"]], [2.0, 1.0]);
+    assert_eq!(seen[r#"refunds_owed_amount{network="base-sepolia",asset="USDC"}"#], 0.1);
+    assert_eq!(seen[r#"turns_total{agent="priced",skill="run",status="failed"}"#], 3.0);
+    assert!(seen["oldest_pending_payment_seconds"] > 0.0 && 0.0 < seen[gas] && seen[gas] < before, "{seen:?}");
+
+    market.chain.ask("evm_setAutomine", json!([true])).await;
+    market.chain.ask("evm_mine", json!([])).await;
+    assert_eq!(standing(&client.settled(&pending).await), SERVED);
+    let seen = read().await;
+    assert_eq!([seen["payments_pending"], seen["oldest_pending_payment_seconds"]], [0.0; 2]);
+}
