@@ -25,7 +25,9 @@ def test_it_lists_and_calls_skills(tmp_path):
     (tmp_path / "fondaco.toml").write_text(SETTINGS)
     (tmp_path / "cups.json").write_text(json.dumps(SCHEMA))
     calls = [{"name": "count", "arguments": {"text": "a"}}]
-    calls += [{"name": name, "arguments": {"input": cups}} for name, cups in [("cups", [1]), ("cups", 1), ("dear", [1])]]
+    calls += [
+        {"name": name, "arguments": {"input": cups}} for name, cups in [("cups", [1]), ("cups", 1), ("dear", [1])]
+    ]
     with served([FONDACO, "serve"], tmp_path) as url:
         command = ["node", ROOT / "tests/sdk/callers/mcp.mjs", f"{url}/mcp", json.dumps(calls)]
         seen = json.loads(subprocess.check_output(command, timeout=60))
