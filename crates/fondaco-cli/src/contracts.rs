@@ -81,9 +81,11 @@ pub(crate) async fn check_federation(
     let mut earlier = read_all(&previous, &mut unreadable).await;
     for application in read_all(&federation, &mut unreadable).await {
         // A folder of all snapshots has the last one of this project's too.
-        let is_older = current[..own].iter().any(|it| it.name == application.name)
-            && earlier.iter().all(|it| it.name != application.name);
-        if is_older { &mut earlier } else { &mut current }.push(application);
+        if current[..own].iter().all(|it| it.name != application.name) {
+            current.push(application);
+        } else if earlier.iter().all(|it| it.name != application.name) {
+            earlier.push(application);
+        }
     }
     let mut report = check(&current, &earlier, strict);
     report.problems.splice(..0, unreadable);

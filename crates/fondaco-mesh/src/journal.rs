@@ -73,6 +73,9 @@ pub struct Call {
     /// The callee's task. It can be a secret, and no record has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// What it gave, if its turn may run again and there is no task to ask. No record has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Json>,
 }
 
 /// A step that an agent has marked.
@@ -155,8 +158,13 @@ impl Journal {
         self.spent
     }
 
+    /// That, and all that its calls may yet cost.
+    pub fn committed(&self) -> Money {
+        self.spent.plus(self.held)
+    }
+
     /// What is neither spent nor reserved, of `cap`.
     pub fn free_of(&self, cap: Money) -> Money {
-        cap.minus(self.spent).minus(self.held)
+        cap.minus(self.committed())
     }
 }

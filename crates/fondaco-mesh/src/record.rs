@@ -75,7 +75,7 @@ impl Record {
         let ((status, code), spend) = (Status::of_task(task), journal.spent().into());
         let Journal { arrival, mut calls, steps, .. } = journal;
         for call in &mut calls {
-            call.task = None;
+            (call.task, call.output) = (None, None);
             // The end of a turn cancels its calls, and its log then takes no more notes.
             if call.status == Status::Running && status != Status::Running {
                 call.status = Status::Cancelled;

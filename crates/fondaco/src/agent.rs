@@ -275,6 +275,7 @@ fn retries_extension(retention: &Retention) -> Option<AgentExtension> {
 fn schemas_extension(skills: &[&Skill]) -> Option<AgentExtension> {
     let mut published = Map::new();
     for skill in skills {
+        published.extend(skill.export_version.as_ref().map(|it| (skill.id.to_string(), json!({"version": it}))));
         for (side, schema) in [("input", &skill.traits.input_schema), ("output", &skill.traits.output_schema)] {
             if let Some(schema) = schema {
                 published.entry(&*skill.id).or_insert(Value::Null)[side] = schema.as_value().clone();

@@ -25,6 +25,8 @@ pub struct Skill {
     pub(crate) max_input: Option<ByteSize>,
     pub(crate) max_history: usize,
     pub(crate) safe_to_repeat: bool,
+    /// That of the list that exports it.
+    pub(crate) export_version: Option<String>,
     pub(crate) extended_only: bool,
     pub(crate) budget: Option<Money>,
     /// Set once the server has checked the agent.
@@ -59,6 +61,7 @@ impl Skill {
             max_input: None,
             max_history: 100,
             safe_to_repeat: false,
+            export_version: None,
             extended_only: false,
             budget: None,
             remotes: None,

@@ -97,7 +97,7 @@ async fn routes_events_and_errors_have_the_sheets_shapes() {
     let delta = |text| json!(["delta", {"delta": text, "mime": "text/plain"}]);
     assert_eq!(
         streamed(&client, "/entrypoints/run/stream", json!("say a; progress Busy; say b")).await,
-        json!([["run-start", {}], delta("a"), ["control", {"control": "progress", "payload": "Busy"}], delta("b"), ["run-end", {"status": "succeeded", "output": "ab"}]])
+        json!([["run-start", {}], delta("a"), ["control", {"control": "progress", "payload": "Busy"}], delta("b"), ["run-end", {"status": "succeeded", "output": "ab", "metadata": {"fondaco.streamed": true}}]])
     );
     let refused = streamed(&cafe, "/entrypoints/price/stream", json!(1)).await;
     assert_eq!([&refused[1][1]["code"], &refused[2][1]["status"]], ["invalid_input", "failed"]);
@@ -152,12 +152,19 @@ async fn our_client_knows_such_an_agent_by_its_card_and_reads_succeeded() {
     let url = format!("http://{}/", listener.local_addr().unwrap());
     let card = json!({
         "name": "echo", "url": url, "protocolVersion": "1.0", "supportedInterfaces": [{"url": url, "protocolBinding": "HTTP+JSON"}],
-        "capabilities": {"streaming": true}, "skills": [{"id": "echo", "name": "echo"}], "entrypoints": {"echo": {"streaming": false}},
+        "capabilities": {"streaming": true}, "skills": [{"id": "echo", "name": "echo"}, {"id": "think", "name": "think"}], "entrypoints": {"echo": {"streaming": false}, "think": {"streaming": true}},
     });
     let echo = async |body: String| {
         json!({"run_id": "r", "status": "succeeded", "output": body.parse::<Value>().unwrap()["input"]}).to_string()
     };
+    let think = async |body: String| {
+        let end = json!({"runId": "r", "status": "succeeded", "output": body.parse::<Value>().unwrap()["input"]});
+        let events =
+            format!("event: text\ndata: {}\n\nevent: run-end\ndata: {end}\n\n", json!({"runId": "r", "text": "hm"}));
+        ([("content-type", "text/event-stream")], events)
+    };
     let routes = axum::Router::new()
+        .route("/entrypoints/think/stream", post(think))
         .route("/.well-known/agent.json", get(async move || card.to_string()))
         .route("/entrypoints/echo/invoke", post(echo));
     tokio::spawn(axum::serve(listener, routes).into_future());
@@ -165,4 +172,41 @@ async fn our_client_knows_such_an_agent_by_its_card_and_reads_succeeded() {
     let mut stream = agent.stream(client::message(Part::data(json!({"a": 1})))).await.unwrap();
     while stream.next().await.unwrap().is_some() {}
     assert_eq!((stream.task().status.state, stream.task().value().as_str()), (TaskState::Completed, r#"{"a":1}"#));
+    for (result, whole) in [("hm", "hm"), ("yes", "hmyes")] {
+        let mut message = client::message(result);
+        message.metadata.insert("skill".into(), json!("think").into());
+        let mut stream = agent.stream(message).await.unwrap();
+        while stream.next().await.unwrap().is_some() {}
+        assert_eq!(stream.task().value().parse::<String>().unwrap(), whole);
+    }
+}
+
+#[tokio::test]
+async fn output_that_is_replaced_is_streamed_afresh() {
+    let (server, _) = Place::at("memory".into()).serve(|it| it).await;
+    let client = client::Client::builder().bindings([client::Binding::Entrypoints]).build();
+    let agent = client.discover(&server.url()).await.unwrap();
+    let mut stream = agent.stream(client::message("put a one; put b draft; sleep 30; put b final")).await.unwrap();
+    while stream.next().await.unwrap().is_some() {}
+    assert_eq!(stream.task().value().parse::<String>().unwrap(), "onefinal");
+}
+
+#[tokio::test]
+async fn a_list_has_what_its_caller_may_see_and_a_context_is_in_the_order_of_its_making() {
+    let mut rights = fondaco::Rights::default();
+    rights.skills = Some(vec!["repeat".into()]);
+    let add = |server: Server| {
+        server.api_key(ANN, Principal::new("ann")).api_key(OTHER, Principal::new("ann").rights(rights))
+    };
+    let (_server, client) = Place::at("memory".into()).serve(add).await;
+    let (ann, mut ids) = (client.with_token(ANN), Vec::new());
+    for script in ["wait", "say a", "@repeat say b"] {
+        ids.push(ann.start(with(message(script), "contextId", "c")).await["id"].take());
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+    }
+    ann.cancel(&json!({"id": ids[0]})).await.unwrap();
+    let listed = ann.fetch("/tasks?contextId=c").await.1;
+    assert!(listed["tasks"].as_array().unwrap().iter().map(|it| &it["taskId"]).eq(&ids), "{listed}");
+    let page = client.with_token(OTHER).fetch("/tasks?limit=1").await.1;
+    assert_eq!([&page["tasks"][0]["taskId"], &page["total"], &page["hasMore"]], [&ids[2], &json!(1), &json!(false)]);
 }

@@ -49,13 +49,27 @@ async fn each_skill_is_a_tool_and_bad_input_has_the_protocols_errors() {
     );
 }
 
+#[tokio::test]
+async fn a_result_keeps_artifacts_apart_honours_a_key_and_counts_as_memory() {
+    let place = Place::at("memory".into());
+    let (_server, client) = place.serve(|it| it.limits(|it| it.output_memory = fondaco::ByteSize::kib(4096))).await;
+    let request = |script| post(&client, "/mcp", &Door::Mcp.request("run", script).1);
+    let keyed = async || answer(request("put a A; put b B; sign").header("idempotency-key", "1")).await.1;
+    let first = keyed().await;
+    assert!(first.contains(r#""text":"A"},{"type":"text","text":"B"}"#) && first == keyed().await, "{first}");
+    let unread = request("flood 20 1000000").send().await.unwrap();
+    assert_eq!(unread.status(), 200);
+    let (status, refusal) = answer(request("flood 20 1000000")).await;
+    assert!(refusal.len() < 1000, "{status}");
+}
+
 pub(crate) fn tool_user(pair: &Pair, url: &str, application: &str) -> Agent {
     let call = async |script: String, turn: Turn| turn.call::<String>("tool", &json!({"text": script})).await;
     let remote = Remote::new("tool", format!("{url}/mcp"), application, "run").protocol(Protocol::Mcp);
     Agent::new("caller")
         .identity(pair.caller.clone())
         .remote(remote)
-        .skill(Skill::new("use", call).budget("$0.10".parse().unwrap()))
+        .skill(Skill::new("use", call).safe_to_repeat().budget("$0.10".parse().unwrap()))
 }
 
 #[tokio::test]

@@ -83,6 +83,64 @@ async fn a_cancel_reaches_the_callee_on_either_protocol() {
 }
 
 #[tokio::test]
+async fn what_a_call_that_was_given_up_has_cost_or_may_cost_reaches_the_root() {
+    // Over A2A the cancel brings a report. After a hang-up there is none, so all that the call was given counts.
+    for (protocol, path, cost) in [(Protocol::A2a, "", "0.09"), (Protocol::Execute, "/a2a", "0.10")] {
+        let (place, pair, root) = (Place::sqlite(), Pair::new(), Identity::generate(Algorithm::Ed25519));
+        let (_leaf, far) = serve(pair.callee(&place)).await;
+        let middle = pair.caller(remote(&(far.url + path)).protocol(protocol));
+        let (_middle, near) = serve(middle.mesh(pair.mesh().peer("root", root.did()))).await;
+        let call = async |script: String, turn: Turn| turn.call::<Value>("other", &script).await.map(drop);
+        let agent = Agent::new("root").identity(root).remote(Remote::new("other", &near.url, "caller", "impatient"));
+        let agent = agent.skill(Skill::new("run", call).budget(dollars("$1")));
+        let (root, client) = serve(Server::new().agent(agent).mesh(pair.mesh()).store("memory")).await;
+        let marked = place.path("marked");
+        client.send(message(format!("step 0.09; mark {marked}; wait {marked}"))).await;
+        assert_eq!(records(&root).await[0]["spend"]["total"], cost);
+    }
+}
+
+#[tokio::test]
+async fn what_a_call_has_reserved_is_not_for_a_step_and_the_wait_for_it_has_a_deadline() {
+    let (place, pair) = (Place::sqlite(), Pair::new());
+    let (_callee, far) = serve(pair.callee(&place)).await;
+    let hasty = Remote::new("hasty", &far.url, "scripted", "run").timeout(Duration::from_millis(100));
+    let (_caller, client) = serve(pair.caller(remote(&far.url))).await;
+    assert_eq!(limit_of(&client.send(message("@greedy wait")).await)["code"], "limit.budget");
+
+    let both = async |turn: Turn| {
+        let second = async {
+            until(|| turn.budget_left() == Some(Default::default())).await;
+            turn.call::<String>("hasty", "say a").await
+        };
+        tokio::select! { first = turn.call("other", "wait") => first, second = second => second }
+    };
+    let agent =
+        Agent::new("two").remote(remote(&far.url)).remote(hasty).skill(Skill::new("run", both).budget(dollars("$1")));
+    let (_caller, client) = serve(Server::new().agent(agent).store("memory")).await;
+    assert_eq!(limit_of(&client.send(message("a")).await)["code"], "limit.deadline");
+}
+
+#[tokio::test]
+async fn a_repeated_turn_has_its_finished_calls_and_makes_anew_one_that_the_crash_hung_up_on() {
+    let (place, pair) = (Place::sqlite(), Pair::new());
+    let (callee, far) = serve(pair.callee(&Place::at("memory".into()))).await;
+    let declared = remote(&format!("{}/a2a", far.url)).protocol(Protocol::Execute).budget(dollars("$0.03"));
+    let start = async || serve(pair.caller(declared.clone().price(dollars("$0.03"))).store(&place.store)).await;
+    let (caller, client) = start().await;
+    let task = client.start(message(format!("@dime say a\nuntil {}; say b", place.path("go")))).await;
+    until_statuses(&callee, &["finished", "running"]).await;
+    drop(caller);
+    until_statuses(&callee, &["finished", "cancelled"]).await;
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    place.write("go", "");
+    let (caller, client) = start().await;
+    assert_eq!(text(&client.settled(&task).await), "a\nb");
+    until_statuses(&callee, &["finished", "cancelled", "finished"]).await;
+    assert_eq!(records(&caller).await[0]["spend"]["total"], "0.09");
+}
+
+#[tokio::test]
 async fn both_directions_are_checked_and_a_fake_takes_the_remotes_place() {
     let schema = |source| Schema::new(source).unwrap();
     let declared =

@@ -61,11 +61,20 @@ async fn a_change_that_breaks_a_consumer_is_named_with_its_field() {
         assert!(code == 3 && report.contains(words), "{report}");
     }
 
+    billing.write("released/billing.json", &snapshot);
+    let (_, report) = fondaco(&billing, &[&check[..], &["--previous", "released"]].concat());
+    assert!(report.matches("version-not-bumped").count() == 1 && !report.contains("duplicate"), "{report}");
+
     // The same, against the server that is running.
     let server = Process::serve(billing.command("fondaco").arg("serve"));
     assert!(server.client.try_send(message("@internal a")).await.unwrap_err().message.contains("no such skill"));
     let (code, report) = fondaco(&shop, &["check", "--json", "--federation", &server.client.url]);
     assert_eq!((code, &report.parse::<Value>().unwrap()["problems"][0]["path"]), (3, &json!("lines[].amount")));
+
+    let older = billing.path("released");
+    assert!(
+        fondaco(&shop, &["check", "--federation", &server.client.url, "--previous", &older]).1.contains("not-bumped")
+    );
 
     shop.write("broken.json", &snapshot[..40]);
     let (code, report) = fondaco(&shop, &["check", "--federation", "broken.json", "missing.json"]);

@@ -49,14 +49,37 @@ impl Pair {
             }
             lines.join("\n")
         };
+        // Gives up on its call once the file that the script's last word names is there.
+        let impatient = async |script: String, turn: Turn| {
+            while_calling(&turn, &script, || std::path::Path::new(script.rsplit(' ').next().unwrap()).exists()).await;
+        };
+        let greedy = async |script: String, turn: Turn| {
+            let step = || {
+                turn.budget_left() == Some(Default::default())
+                    && turn.mark_step("think", &"", "go", "$0.09".parse().unwrap()).is_err()
+            };
+            while_calling(&turn, &script, step).await;
+        };
         let agent = Agent::new("caller")
             .identity(self.caller.clone())
             .remote(remote)
             .skill(Skill::new("free", each))
             .skill(Skill::new("dime", each).budget("$0.10".parse().unwrap()).safe_to_repeat())
+            .skill(Skill::new("impatient", impatient).budget("$0.10".parse().unwrap()))
+            .skill(Skill::new("greedy", greedy).budget("$0.10".parse().unwrap()))
             .skill(Skill::new("pass", async |script: String, turn: Turn| turn.call::<String>("other", &script).await));
         Server::new().agent(agent).mesh(self.mesh()).store("memory")
     }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+}
+
+async fn while_calling(turn: &Turn, script: &str, is_done: impl Fn() -> bool) {
+    tokio::select! { _ = turn.call::<Value>("other", script) => {}, () = until(is_done) => {} }
 }
 
 pub(crate) fn remote(url: &str) -> Remote {

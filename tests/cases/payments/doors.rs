@@ -56,7 +56,8 @@ async fn no_door_runs_a_priced_skill_for_nothing_and_each_takes_a_payment() {
         }
     }
     assert_eq!(client.fetch("/entrypoints/run/invoke").await.0, 402);
-    assert_eq!(market.runs(), 0);
+    let garbled = post(&client, "/entrypoints/run/invoke", &json!({"input": script})).header("x-payment", "e30=");
+    assert_eq!((answer(garbled).await.0, market.runs()), (400, 0));
 
     let mut bought = 0;
     for door in [Door::Invoke, Door::Stream, Door::Tasks, Door::Execute] {
@@ -107,12 +108,23 @@ async fn our_client_pays_entrypoints_and_a_turn_pays_a_tool() {
     let wallet = move |ledger| {
         Wallet::new(Payer::new(key.clone(), []), serde_json::from_value(json!({"total": "$1"})).unwrap(), ledger)
     };
-    let server = Server::new()
-        .agent(tool_user(&Pair::new(), &far.url, "priced"))
-        .mesh(Mesh::new().wallet(wallet))
-        .store("memory");
-    let (caller, client) = serve(server).await;
-    assert_eq!(text(&client.send(message("say b")).await), "b");
+    let (pair, near) = (Pair::new(), Place::sqlite());
+    let server = || {
+        Server::new()
+            .agent(tool_user(&pair, &far.url, "priced"))
+            .mesh(Mesh::new().wallet(wallet.clone()))
+            .store(&near.store)
+    };
+    // The turn is cut off in the call, and finds that again.
+    let (caller, client) = serve(server()).await;
+    let task =
+        client.start(message(format!("mark {}; until {}; say b", market.place.path("runs"), near.path("go")))).await;
+    market.has_run(1).await;
+    drop(caller);
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    let (caller, client) = serve(server()).await;
+    near.write("go", "");
+    assert_eq!((text(&client.settled(&task).await), market.runs()), ("b".into(), 1));
     assert_eq!((&records(&caller).await[0]["spend"]["total"], market.takings().await), (&json!("0.05"), 2 * PRICE));
 }
 

@@ -37,15 +37,19 @@ async fn payments_count_against_the_budget_and_a_repeated_turn_makes_none_again(
         caller.shutdown().await;
     }
 
-    let (caller, client) = start(Protocol::A2a, "").await;
     let (runs, go) = (market.place.path("runs"), market.place.path("go"));
-    let task = client.start(message(format!("@dime mark {runs}; say a\nmark {runs}; until {go}; say b"))).await;
-    market.has_run(2).await;
-    drop(caller);
-    tokio::time::sleep(Duration::from_millis(300)).await;
-    let (caller, client) = start(Protocol::A2a, "").await;
-    market.place.write("go", "");
-    assert_eq!(text(&client.settled(&task).await), "a\nb");
-    assert_eq!((market.runs(), market.takings().await), (2, 6 * PRICE));
-    assert_eq!(records(&caller).await[2]["spend"]["total"], "0.10");
+    for (round, (protocol, path)) in [(1, (Protocol::A2a, "")), (2, (Protocol::Execute, "/a2a"))] {
+        let (caller, client) = start(protocol, path).await;
+        let script = format!("@dime mark {runs}; say a\nmark {runs}; until {go}{round}; say b");
+        let task = client.start(message(script)).await;
+        market.has_run(2 * round).await;
+        drop(caller);
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let (caller, client) = start(protocol, path).await;
+        market.place.write(&format!("go{round}"), "");
+        assert_eq!(text(&client.settled(&task).await), "a\nb");
+        assert_eq!((market.runs(), market.takings().await), (2 * round, (4 + 2 * round as u128) * PRICE));
+        assert_eq!(records(&caller).await[1 + round]["spend"]["total"], "0.10");
+        caller.shutdown().await;
+    }
 }

@@ -168,7 +168,8 @@ async fn list(client: &Client, base: &Route, request: &ListTasksRequest) -> Resu
         .append_pair("limit", &page_size.to_string())
         .append_pair("offset", &offset.to_string());
     let Page { tasks, total, has_more } = fetch(client, route, Method::GET, None, false).await?.read()?;
-    let next_page_token = if has_more { (offset + tasks.len()).to_string() } else { String::new() };
+    let next_page_token =
+        if has_more && !tasks.is_empty() { (offset + tasks.len()).to_string() } else { String::new() };
     Ok(ListTasksResponse {
         tasks: tasks.into_iter().map(SimpleTask::into_task).collect(),
         next_page_token,

@@ -305,6 +305,8 @@ impl Events {
                 if let Some(update) = ready.next() {
                     return Ok(Some(Event { id: None, bytes: std::mem::take(since_event), update }));
                 }
+                // QUIC notices a dead peer by itself, and an entrypoint's stream has no keep-alive and no second try.
+                let silence = silence.filter(|_| answer.is_over_http() && matches!(wire, Framed::A2a(_)));
                 let previous = decoder.last_event_id().cloned();
                 match decoder.next(unread).transpose().map_err(|_| too_large())? {
                     Some(SseEvent::Message(event)) if !event.data.trim().is_empty() => {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fondaco_pay::Receipt;
-use fondaco_protocol::{Artifact, Event, Json, Message, Part, StreamResponse, Task, TaskState, Timestamp};
+use fondaco_protocol::{Artifact, Content, Event, Json, Message, Part, StreamResponse, Task, TaskState, Timestamp};
 use serde::Deserialize;
 
 use super::entrypoints::add_receipt;
@@ -30,6 +30,7 @@ pub(super) struct SimpleTask {
     href: Option<String>,
     control: Option<String>,
     payload: Option<Json>,
+    metadata: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,24 +77,32 @@ impl SimpleTask {
     }
 }
 
+fn words_of(part: &Part) -> &str {
+    match &part.content {
+        Content::Text(text) => text,
+        Content::Data(data) => data.as_str(),
+        _ => "",
+    }
+}
+
 /// Reads one stream.
 pub(super) struct Reader {
     receipt: Option<Receipt>,
     has_begun: bool,
-    has_text: bool,
-    has_other_parts: bool,
+    /// The text and data of the chunks, joined, once there has been one.
+    streamed: Option<String>,
 }
 
 impl Reader {
     pub(super) fn new(receipt: Option<Receipt>) -> Self {
-        Self { receipt, has_begun: false, has_text: false, has_other_parts: false }
+        Self { receipt, has_begun: false, streamed: None }
     }
 
     pub(super) fn updates_in(&mut self, name: &str, data: &str) -> Result<Vec<StreamResponse<'static>>, Error> {
         let mut event: SimpleTask = serde_json::from_str(data).map_err(|error| Error::BadAnswer(error.to_string()))?;
         let (id, mut updates) = (event.task_id.clone(), Vec::new());
         if !std::mem::replace(&mut self.has_begun, true) || event.control.as_deref() == Some("restart") {
-            (self.has_text, self.has_other_parts) = (false, false);
+            self.streamed = None;
             let task =
                 SimpleTask { task_id: id.clone(), status: "running".into(), ..SimpleTask::default() }.into_task();
             updates.push(StreamResponse::Task(Cow::Owned(task)));
@@ -101,9 +110,9 @@ impl Reader {
         let mut events = Vec::new();
         match (name, &*event.status) {
             ("delta" | "text" | "asset", _) => {
-                let append = self.has_text || self.has_other_parts;
+                let append = self.streamed.is_some();
                 events.extend(event.chunk().map(|part| {
-                    *if part.as_text().is_some() { &mut self.has_text } else { &mut self.has_other_parts } = true;
+                    self.streamed.get_or_insert_default().push_str(words_of(&part));
                     Event::Output { artifact: Artifact::new("output", vec![part]), append, last: false }
                 }));
             }
@@ -112,12 +121,12 @@ impl Reader {
             ),
             // The other two endings are told twice, and the second time with their result.
             ("run-end" | "resultUpdate", _) | ("error", "failed") | ("statusUpdate", "cancelled") => {
+                let is_summary = event.metadata["fondaco.streamed"] == true;
                 let Task { mut status, artifacts, .. } = event.into_task();
                 // It may only sum up what has been streamed.
-                let is_new =
-                    |it: &Artifact| !self.has_other_parts && !(self.has_text && it.parts[0].as_text().is_some());
+                let is_new = |it: &Artifact| !is_summary && self.streamed.as_deref() != Some(words_of(&it.parts[0]));
                 for mut artifact in artifacts.into_iter().filter(is_new) {
-                    artifact.artifact_id = if self.has_text { "result" } else { "output" }.into();
+                    artifact.artifact_id = if self.streamed.is_some() { "result" } else { "output" }.into();
                     events.push(Event::Output { artifact, append: false, last: true });
                 }
                 add_receipt(&mut status.message, self.receipt.as_ref());

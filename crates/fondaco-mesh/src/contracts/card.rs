@@ -47,6 +47,7 @@ impl Application {
             if schemas.any(|it| !it.is_object() && !it.is_boolean()) {
                 return Err(broken(&format!("skills.{skill}"), "has a schema that is neither an object nor a boolean"));
             }
+            let version = text(&ours["version"]).unwrap_or(version);
             let exported = Exported { kind: Kind::A2a, expose: agent.unwrap_or(name), version, skill, input, output };
             application.add_export_with_finishes(exported, finishes);
         }

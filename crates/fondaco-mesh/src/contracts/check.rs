@@ -93,7 +93,7 @@ impl<'a> Federation<'a> {
         let problems = self.current.iter().flat_map(exports).filter_map(|new| {
             let key @ (address @ (name, _, skill), version) = release(new.0, new.1);
             let (side, old) = past.get(&key)?.iter().find_map(|old| Some((changed_side(*old, new)?, &old.0.file)))?;
-            reported.insert(key).then(|| {
+            reported.insert((name, skill, version)).then(|| {
                 let message =
                     format!("the {side} of {name}/{skill} differs from {old}, under the same version {version}");
                 of_producer(Code::VersionNotBumped, new.0, &message, callers.get(&address))

@@ -51,7 +51,7 @@ impl Engine {
             caller_values: principal.map(|it| it.values.clone()).unwrap_or_default(),
             from_trusted_peer: principal.is_some_and(|it| it.trusted_peer) || caller.peer().is_some(),
             note: None,
-            wants_task: caller.cover.is_plain || caller.has_envelope(),
+            wants_task: caller.cover.is_plain || caller.arrival.is_some(),
         });
         let following = match request.message.task_id.as_deref().map(task_id).transpose()? {
             None => self.open_task(caller, request, claim).await,
@@ -226,7 +226,7 @@ impl Engine {
         let has_reported = task.history.len() > 1 || task.status.message.is_some() || !task.artifacts.is_empty();
         let may_reply = caller.agent.skill(&replay.task.skill).is_some_and(|skill| skill.traits.may_reply);
         let may_reply =
-            replay.head.replied || (may_reply && !has_reported && !caller.cover.is_plain && !caller.has_envelope());
+            replay.head.replied || (may_reply && !has_reported && !caller.cover.is_plain && !caller.arrival.is_some());
         Ok(Following { may_reply, ..self.follow(replay) })
     }
 }

@@ -66,10 +66,6 @@ impl Engine {
 }
 
 impl Caller<'_> {
-    pub(crate) fn has_envelope(&self) -> bool {
-        self.arrival.is_some()
-    }
-
     /// The envelope, if a peer has signed it.
     pub(super) fn peer(&self) -> Option<&Arrival> {
         self.arrival.as_deref().filter(|arrival| arrival.is_verified)

@@ -126,7 +126,12 @@ async fn work(turn: &Turn, gate: Gate) {
         return;
     }
     skill.timeout.map(|limit| turn.0.times_out.set(Micros::now().plus(limit)));
-    let work = AssertUnwindSafe(async { finish(turn, (skill.function)(turn.clone()).await) }).catch_unwind();
+    let work = AssertUnwindSafe(async {
+        let returned = (skill.function)(turn.clone()).await;
+        turn.wind_up_calls().await;
+        finish(turn, returned)
+    })
+    .catch_unwind();
     let ended = match skill.timeout {
         None => work.await,
         Some(limit) => match Box::pin(tokio::time::timeout(limit, work)).await {

@@ -20,16 +20,19 @@ pub(super) fn is_random_uuid(id: &str) -> bool {
 /// The id of a message that came with none: the same for the same idempotency key, and otherwise fresh.
 pub(super) fn id_for(caller: &Caller, message: &Message) -> Result<String, Error> {
     let task = message.task_id.as_deref().unwrap_or_default();
-    match (&caller.cover.idempotency_key, caller.peer()) {
-        (Some(key), None) if caller.scope.is_anonymous() && !caller.setup.guard.local_only && !is_random_uuid(key) => {
-            Err(Error::invalid(
-                "idempotency-key",
-                "a repeat is handed the result, so a stranger's key must be a random UUID",
-            ))
-        }
+    let can_be_guessed = |key: &str| {
+        caller.peer().is_none() && caller.scope.is_anonymous() && !caller.setup.guard.local_only && !is_random_uuid(key)
+    };
+    let arrival = caller.arrival.as_ref().filter(|it| !can_be_guessed(&it.origin.step.idempotency_key));
+    match (&caller.cover.idempotency_key, arrival) {
+        (Some(key), _) if can_be_guessed(key) => Err(Error::invalid(
+            "idempotency-key",
+            "a repeat is handed the result, so a stranger's key must be a random UUID",
+        )),
         (Some(key), _) => check_id("idempotency-key", key).map(|()| key_of(&caller.scope, &["key", task, key])),
-        (None, Some(peer)) => {
-            Ok(key_of(&caller.scope, &["step", task, &peer.issuer, &peer.origin.step.idempotency_key]))
+        (None, Some(arrival)) => {
+            let kind = if arrival.is_verified { "step" } else { "stranger's step" };
+            Ok(key_of(&caller.scope, &[kind, task, &arrival.issuer, &arrival.origin.step.idempotency_key]))
         }
         // Of a version that a stranger claims nothing with, since no retry can have it.
         (None, None) => Ok(format!("{:032x}", rand::random::<u128>() & !(0xf << 76))),

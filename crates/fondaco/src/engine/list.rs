@@ -2,7 +2,8 @@
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use fondaco_protocol::{Call, Error, ListTasksRequest, ListTasksResponse, Micros, Task, TaskState};
-use fondaco_store::{Cursor, Query, TaskId, short_hash};
+use fondaco_store::{Cursor, Page, Query, TaskId, short_hash};
+use futures_util::future::try_join_all;
 
 use super::{Caller, Engine, Signature, history_length, store_failed, validation::check_id};
 
@@ -10,6 +11,7 @@ use super::{Caller, Engine, Signature, history_length, store_failed, validation:
 const PAGE_BYTES: u64 = 16 << 20;
 /// What is passed over has to be read.
 const FURTHEST_OFFSET: usize = 10_000;
+const SIFTED_AT_ONCE: usize = 1000;
 
 impl Engine {
     /// `ListTasks`.
@@ -60,7 +62,8 @@ impl Engine {
         Ok(response)
     }
 
-    /// Tasks in any of `states`, the least recently updated first and without their history, and how many match.
+    /// Tasks in any of `states`, without their history, and how many match. The oldest is first: in a context by when
+    /// it was made, and otherwise by its last change.
     pub(crate) async fn list_oldest(
         &self,
         caller: &mut Caller<'_>,
@@ -79,9 +82,13 @@ impl Engine {
         }
         let (scope, oldest_first_from, limit) = (caller.scope.clone(), Some(offset), limit.min(100));
         let query = Query { scope, context, states, oldest_first_from, limit, with_total: true, ..Query::default() };
-        let page = self.store.list(query).await.map_err(store_failed)?;
+        let is_limited = caller.visitor.principal().is_some_and(|it| it.rights.skills.is_some());
+        let page = match is_limited || query.context.is_some() {
+            true => self.sift(caller, query).await?,
+            false => self.store.list(query).await.map_err(store_failed)?,
+        };
         let (mut tasks, mut bytes) = (Vec::new(), 0);
-        for record in page.records.iter().filter(|record| caller.owns(&record.identity)) {
+        for record in &page.records {
             let Some(replay) = self.replay_unless_purged(record, true).await? else { continue };
             bytes += replay.output_bytes;
             let mut task = replay.fold.into_task();
@@ -92,6 +99,26 @@ impl Engine {
             }
         }
         Ok((tasks, page.total))
+    }
+
+    /// A page by offset, of the tasks that the caller may see, in an order that the store has no index for.
+    async fn sift(&self, caller: &Caller<'_>, query: Query) -> Result<Page, Error> {
+        let (offset, mut seen, mut read) = (query.oldest_first_from.unwrap_or_default(), Vec::new(), 0);
+        while read <= FURTHEST_OFFSET {
+            let step =
+                Query { oldest_first_from: Some(read), limit: SIFTED_AT_ONCE, with_total: false, ..query.clone() };
+            let records = self.store.list(step).await.map_err(store_failed)?.records;
+            read += records.len();
+            seen.extend(records.iter().filter(|record| caller.owns(&record.identity)).map(|record| record.identity.id));
+            if records.len() < SIFTED_AT_ONCE {
+                break;
+            }
+        }
+        if query.context.is_some() {
+            seen.sort_by_key(|id| id.made());
+        }
+        let found = try_join_all(seen.iter().skip(offset).take(query.limit).map(|id| self.store.find(*id))).await;
+        Ok(Page { records: found.map_err(store_failed)?.into_iter().flatten().collect(), total: seen.len() as u64 })
     }
 }
 

@@ -29,7 +29,8 @@ impl Engine {
         let refund = task.status.message.as_ref().and_then(|message| message.metadata.get(keys::REFUND));
         let account = Account::of(fold).ok()?.filter(|_| refund.is_none_or(|it| it.as_str() != r#""credited""#));
         let charged = account.and_then(|account| setup.payments.dollars_of(account.receipt()?)).unwrap_or_default();
-        let spend = Spend::from(Journal::of(fold.notes()).ok()?.spent().plus(charged));
+        // The caller frees all the rest, so a call whose cost is not known counts in full.
+        let spend = Spend::from(Journal::of(fold.notes()).ok()?.committed().plus(charged));
         let report = Report::new(agent.into(), short_hash(&task.id), spend, arrival.body_hash);
         let signed = report.sign(&*setup.agent(agent)?.identity.key().signer).await;
         let signed =

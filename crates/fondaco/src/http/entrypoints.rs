@@ -64,7 +64,7 @@ pub(super) async fn answer(visit: &Visit<'_>, path: &str, body: &mut Unread<'_, 
         }
         let input = read_input(&mut exchange, body).await?;
         let is_bare = input.as_str() == "{}";
-        let request = request_of(exchange.plain_message(Some(&key), Part::data(input), None));
+        let request = request_of(exchange.plain_message(Some(&key), Part::data(input), None)?);
         let is_probe = is_bare && !request.message.metadata.contains_key(fondaco_pay::keys::PAYLOAD);
         let ran = if verb == "invoke" {
             invoke(&mut exchange, Call::Send(request)).await
@@ -170,11 +170,16 @@ impl Run {
         struct Succeeded {
             status: &'static str,
             output: Json,
+            metadata: Value,
         }
         match end
             .map(|ended| ended.map_or_else(|error| Some(Failure::of_stream(error)), |()| Failure::of(&followed.task)))
         {
-            Some(None) => self.event(out, "run-end", Succeeded { status: "succeeded", output: followed.task.value() }),
+            Some(None) => {
+                let (task, status) = (&followed.task, "succeeded");
+                let metadata = json!({"fondaco.streamed": !task.artifacts.is_empty()});
+                self.event(out, "run-end", Succeeded { status, output: task.value(), metadata })
+            }
             Some(Some(failure)) if failure.code == "cancelled" => {
                 self.event(out, "run-end", json!({"status": "cancelled"}))
             }

@@ -61,7 +61,7 @@ pub(super) async fn answer(visit: &Visit<'_>, verb: Verb, body: &mut Unread<'_, 
             }
             Verb::Resume => {
                 let Resume { pause_id, decision } = read_body(&received)?;
-                let message = exchange.plain_message(None, or_null(decision), Some(pause_id));
+                let message = exchange.plain_message(None, or_null(decision), Some(pause_id))?;
                 run(&mut exchange, message).await
             }
             Verb::Cancel => cancel(&mut exchange, read_body::<Cancel>(&received)?.thread_id).await,
@@ -85,7 +85,7 @@ async fn execute(
     {
         return Ok(result(exchange, unknown_thread()));
     }
-    let mut message = exchange.plain_message(Some(&start), input, None);
+    let mut message = exchange.plain_message(Some(&start), input, None)?;
     message.context_id = thread;
     run(exchange, message).await
 }

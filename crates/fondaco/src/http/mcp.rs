@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use axum::{
-    body::Body,
+    body::{Body, HttpBody},
     http::{Request, Response},
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use fondaco_mesh::{MCP_ENVELOPE, MCP_REPORT, Outcome, Status, hash_of_json};
 use fondaco_pay::keys::{MCP_PAYMENT, MCP_RECEIPT};
 use fondaco_protocol::{Call, Content, Error, ErrorKind, Json, Part, Task};
+use futures_util::StreamExt;
 use http_body_util::Full;
 use parking_lot::Mutex;
 use rmcp::{
@@ -35,7 +36,7 @@ use super::{
 };
 use crate::{
     Skill,
-    engine::{Caller, Cover, Engine, Visitor},
+    engine::{Budget, Caller, Cover, Engine, Visitor},
     setup::Setup,
     tool::embedded,
 };
@@ -66,7 +67,9 @@ pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incomin
         }
         let mut request = Request::post("/mcp").body(Full::new(received.bytes.clone())).expect("the path is sound");
         request.headers_mut().clone_from(&visit.head.headers);
-        let Caller { visitor, cover, .. } = exchange.caller;
+        let memory = exchange.caller.meter().output_memory.clone();
+        let Caller { visitor, mut cover, .. } = exchange.caller;
+        cover.idempotency_key = super::header_text(visit.head, "idempotency-key").map(String::from);
         let (engine, agent, bytes) = (visit.engine.clone(), visit.agent.id.clone(), received.bytes.clone());
         let tools = Tools(Arc::new(Inner {
             setup: engine.hold_setup(),
@@ -87,12 +90,23 @@ pub(super) async fn answer(visit: &Visit<'_>, body: &mut Unread<'_, impl Incomin
         let response = service.handle(request).await;
         match response.status().is_client_error().then(|| syntax_error_in(&bytes)).flatten() {
             Some(error) => Err(error),
-            None => Ok(response.map(Body::new)),
+            None => counted(response.map(Body::new), memory).await,
         }
     };
     answered.await.unwrap_or_else(|error| {
         jsonrpc::refusal("null", &error, body.status_of(&error).or(Some(super::status_of(&error))))
     })
+}
+
+/// The answer counts as output memory until its caller has taken it.
+async fn counted(response: Response<Body>, memory: Arc<Budget>) -> Result<Response<Body>, Error> {
+    let (head, body) = response.into_parts();
+    let is_whole = body.size_hint().exact().is_some();
+    let broken = || Error::new(ErrorKind::Internal, "Internal error");
+    let mut chunks = body.into_data_stream().map(move |chunk| memory.hold(chunk.map_err(|_| broken())?.into()));
+    let body =
+        if is_whole { chunks.next().await.transpose()?.unwrap_or_default().into() } else { Body::from_stream(chunks) };
+    Ok(Response::from_parts(head, body))
 }
 
 fn refusal(error: Error) -> ErrorData {
@@ -239,10 +253,11 @@ fn result_of(skill: &Skill, task: &Task) -> CallToolResult {
     let words = task.status.message.as_ref().map(|said| said.text());
     let result = match output.filter(|_| status == Status::Finished) {
         Some(output) => {
-            let said = task.status.message.iter().filter(|_| task.artifacts.is_empty()).flat_map(|said| &said.parts);
-            let mut result =
-                CallToolResult::success(blocks_of(task.artifacts.iter().flat_map(|it| &it.parts).chain(said)));
-            let is_data = skill.traits.output_schema.is_some() || output.as_str().starts_with('{');
+            let said = task.status.message.iter().filter(|_| task.artifacts.is_empty()).map(|said| &said.parts);
+            let lists = || task.artifacts.iter().map(|it| &it.parts).chain(said.clone());
+            let mut result = CallToolResult::success(lists().flat_map(|parts| blocks_of(parts.iter())).collect());
+            let is_data = skill.traits.output_schema.is_some()
+                || lists().flatten().all(|part| matches!(part.content, Content::Data(_)));
             result.structured_content = is_data.then(|| skill.structured(output.parse().ok()?)).flatten();
             result
         }

@@ -5,7 +5,7 @@ use axum::{
     http::{HeaderValue, Response, StatusCode, header},
 };
 use bytes::Bytes;
-use fondaco_pay::{Offer, Receipt, keys};
+use fondaco_pay::{Offer, Payment, Receipt, keys};
 use fondaco_protocol::{
     Call, Error, ErrorKind, Message, Part, SendMessageRequest, StreamResponse, Task, TaskState, Version,
 };
@@ -62,14 +62,23 @@ fn with_receipt(response: Response<Body>, task: &Task) -> Response<Body> {
 
 impl Exchange<'_> {
     /// The same, with the payment and the idempotency key that the head has.
-    pub(super) fn plain_message(&mut self, skill: Option<&str>, input: Part, task: Option<String>) -> Message {
+    pub(super) fn plain_message(
+        &mut self,
+        skill: Option<&str>,
+        input: Part,
+        task: Option<String>,
+    ) -> Result<Message, Error> {
         let head = self.visit.head;
         self.caller.cover.idempotency_key = header_text(head, "idempotency-key").map(String::from);
         let header = keys::PAYMENT_HEADERS.iter().find_map(|name| head.headers.get(*name)).filter(|_| task.is_none());
-        let mut message =
-            message_of(&mut self.caller, skill, input, header.and_then(|it| fondaco_pay::from_header(it.as_bytes())));
+        let read = |header: &HeaderValue| {
+            let payment = fondaco_pay::from_header(header.as_bytes());
+            let payment = payment.filter(|it: &Value| Payment::read(it.to_string().as_bytes()).is_some());
+            payment.ok_or_else(|| Error::invalid("payment", "the header is not an x402 payment in base64"))
+        };
+        let mut message = message_of(&mut self.caller, skill, input, header.map(read).transpose()?);
         message.task_id = task;
-        message
+        Ok(message)
     }
 
     pub(super) async fn plain_call(&mut self, call: Call) -> Result<Answer, Error> {
@@ -186,11 +195,15 @@ impl Followed {
         }
         let Some(update) = updates.next().await? else { return Ok(false) };
         update.show(updates, |_, response| {
+            let mut is_told_whole = false;
             match response {
                 _ if !*wants_news => {}
-                StreamResponse::Task(whole) => {
-                    news.extend((!task.id.is_empty()).then_some(News::Restart));
-                    news.extend(whole.artifacts.iter().flat_map(|it| it.parts.iter().cloned()).map(News::Output));
+                StreamResponse::Task(_) => is_told_whole = true,
+                StreamResponse::ArtifactUpdate(chunk)
+                    if !chunk.append
+                        && task.artifacts.iter().any(|it| it.artifact_id == chunk.artifact.artifact_id) =>
+                {
+                    is_told_whole = true;
                 }
                 StreamResponse::ArtifactUpdate(chunk) => {
                     news.extend(chunk.artifact.parts.iter().cloned().map(News::Output))
@@ -201,7 +214,14 @@ impl Followed {
                 }
                 _ => {}
             }
+            if is_told_whole && !task.id.is_empty() {
+                news.retain(|it| matches!(it, News::Progress(_)));
+                news.push(News::Restart);
+            }
             task.follow(response);
+            if is_told_whole {
+                news.extend(task.artifacts.iter().flat_map(|it| it.parts.iter().cloned()).map(News::Output));
+            }
         });
         Ok(true)
     }
@@ -211,9 +231,8 @@ impl Followed {
     /// One who has given a key means to come back for the result, and one who has paid must not lose it to a cut.
     pub(super) fn cancel_on_disconnect(&mut self, caller: &Caller) {
         let is_paid = caller.agent.skill(self.updates.skill()).is_some_and(|skill| skill.tariff.is_some());
-        self.updates.cancels_when_dropped = caller.cover.idempotency_key.is_none()
-            && (!is_paid || caller.has_envelope())
-            && caller.check_right(Right::Cancel).is_ok();
+        self.updates.cancels_when_dropped =
+            caller.cover.idempotency_key.is_none() && !is_paid && caller.check_right(Right::Cancel).is_ok();
     }
 
     /// Reads on to the end of the turn.

@@ -125,7 +125,7 @@ fn get(id: &str) -> Call {
 
 async fn create(exchange: &mut Exchange<'_>, body: &mut Unread<'_, impl Incoming>) -> Result<Response<Body>, Error> {
     let Create { skill_id, message, context_id } = read_body(&exchange.read_json(body).await?)?;
-    let mut message = exchange.plain_message(Some(&skill_id), input_of(message.content), None);
+    let mut message = exchange.plain_message(Some(&skill_id), input_of(message.content), None)?;
     message.context_id = context_id.filter(|id| !id.is_empty());
     let task = exchange.follow(Call::Stream(request_of(message))).await?.task;
     let created = || exchange.plain_json(StatusCode::OK, &json!({"taskId": task.id, "status": "running"}), Some(&task));

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fondaco_mesh::{Call, Limit, Note, Status, Step, hash_of_json};
+use fondaco_mesh::{Call, Journal, Limit, Note, Status, Step, hash_of_json};
 use fondaco_pay::Money;
 use fondaco_protocol::{Json, Micros};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::timeout};
 
 use super::{CallError, Remote, errand::Errand};
 use crate::{Result, Stop, Turn, engine::Cause, engine::key_of, schema};
@@ -29,14 +29,14 @@ impl Turn {
 
     /// Puts a step in the task's record, with the hash of its input, and books its cost in dollars.
     ///
-    /// If that passes the budget, the task fails here.
+    /// If that passes what calls have left of the budget, the task fails here.
     pub fn mark_step(&self, name: &str, input: &impl Serialize, decision: &str, cost: Money) -> Result {
         if name.is_empty() || name.len().max(decision.len()) > LONGEST_LABEL {
             return Err(format!("a step has a name, and that and its decision have up to {LONGEST_LABEL} bytes").into());
         }
         let step = Step { component: name.into(), input_hash: hash_of_json(input), decision: decision.into(), cost };
         self.purse().note(self, Note::Step(step))?;
-        if self.purse().is_overdrawn() {
+        if self.purse().is_overdrawn(if cost == Money::default() { Journal::spent } else { Journal::committed }) {
             self.fail(&Cause::Limit(Limit::new(Limit::BUDGET)));
             return Err(Stop::over());
         }
@@ -61,7 +61,7 @@ impl Turn {
     pub(crate) fn cancel_earlier_calls(&self) {
         for call in self.purse().read(|journal| journal.calls.clone()) {
             if let (Status::Running, Some(_), Ok(remote)) = (call.status, &call.task, self.remote(&call.client)) {
-                tokio::spawn(Errand::new(self.clone(), remote, call).cancel_earlier_run());
+                tokio::spawn(Errand::new(self.clone(), remote, call, None).cancel_earlier_run());
             }
         }
     }
@@ -81,20 +81,54 @@ impl Turn {
         // By what is asked and not by its place among the calls, which may differ when the turn runs again.
         let likeness = key_of(&self.0.run.task.scope, &["call", &self.key(), &remote.name, &meaning_of(&input)]);
         let repeat = self.purse().count_repeat(likeness.clone()).to_string();
+        let mut key = key_of(&self.0.run.task.scope, &[&likeness, &repeat]);
+        let deadline = self.time_left().into_iter().chain(remote.timeout).min().map(|time| Micros::now().plus(time));
+        loop {
+            let earlier = self.purse().read(|journal| journal.call(&key).filter(|it| it.task.is_none()).cloned());
+            let result = match earlier.as_ref().and_then(result_of) {
+                Some(known) => known,
+                None => self.run_errand(remote.clone(), key.clone(), deadline, input.clone()).await,
+            };
+            // On some protocols a crash is a hang-up, and so has canceled the earlier run.
+            if earlier.is_none() || !result.as_ref().is_err_and(|error| error.status() == Status::Cancelled) {
+                return result;
+            }
+            key = key_of(&self.0.run.task.scope, &[&key, "again"]);
+        }
+    }
+
+    async fn run_errand(
+        &self,
+        remote: Arc<Remote>,
+        key: String,
+        deadline: Option<Micros>,
+        input: Json,
+    ) -> Result<Json, CallError> {
         let call = Call {
             client: remote.name.clone(),
             application: remote.application.clone(),
             start: remote.skill.clone(),
-            idempotency_key: key_of(&self.0.run.task.scope, &[&likeness, &repeat]),
+            idempotency_key: key,
             started_at: Some(Micros::now().into()),
             ..Call::default()
         };
-        let call = self.purse().reserve(self, &remote, call).await?;
+        let reserving =
+            timeout(deadline.map_or(Duration::MAX, Micros::time_left), self.purse().reserve(self, &remote, call));
+        let call = reserving.await.unwrap_or(Err(CallError::limit(Limit::DEADLINE)))?;
         // It outlives this future, so as to cancel the remote's task and book what that has cost.
         let (_wanted, unwanted) = oneshot::channel::<()>();
-        let errand = tokio::spawn(Errand::new(self.clone(), remote, call).run(input, unwanted));
+        let errand = tokio::spawn(Errand::new(self.clone(), remote, call, deadline).run(input, unwanted));
         errand.await.unwrap_or_else(|_| Err(CallError::cancelled()))
     }
+}
+
+/// How a call of an earlier run of the turn has ended, unless it has not, or has failed at no cost.
+fn result_of(call: &Call) -> Option<Result<Json, CallError>> {
+    let code = call.code.as_deref().filter(|_| call.cost != Money::default());
+    call.output.clone().map(Ok).or(code.map(|code| match call.status {
+        Status::Limited => Err(CallError::limit(code)),
+        _ => Err(CallError::new(code, "the call failed before the turn was interrupted")),
+    }))
 }
 
 /// The same for each spelling of a value, with every digit of its numbers.

@@ -37,17 +37,30 @@ pub(super) struct Errand {
     /// Whether a request may have reached the remote, and whether its payment is only a ceiling.
     has_left: AtomicBool,
     is_metered: AtomicBool,
+    /// Whether an earlier run of the turn has signed a payment, and there is no task to ask what became of it.
+    has_paid_before: bool,
 }
 
 /// How the remote's run has ended, and the receipt of its payment.
 pub(super) type Ending = Result<(Outcome, Option<Receipt>), Error>;
 
 impl Errand {
-    pub(super) fn new(turn: Turn, remote: Arc<Remote>, call: Call) -> Arc<Self> {
-        let deadline = turn.time_left().into_iter().chain(remote.timeout).min().map(|time| Micros::now().plus(time));
+    pub(super) fn new(turn: Turn, remote: Arc<Remote>, call: Call, deadline: Option<Micros>) -> Arc<Self> {
+        let has_paid_before = call.task.is_none() && call.paid != Money::default();
         let (body_hash, halt, has_left, is_metered) = Default::default();
         let key = call.idempotency_key.clone();
-        Arc::new(Self { turn, remote, key, call: Mutex::new(call), deadline, body_hash, halt, has_left, is_metered })
+        Arc::new(Self {
+            turn,
+            remote,
+            key,
+            call: Mutex::new(call),
+            deadline,
+            body_hash,
+            halt,
+            has_left,
+            is_metered,
+            has_paid_before,
+        })
     }
 
     pub(super) async fn run(self: Arc<Self>, input: Json, unwanted: oneshot::Receiver<()>) -> Result<Json, CallError> {
@@ -56,6 +69,7 @@ impl Errand {
             let cause = tokio::select! {
                 _ = unwanted => CallError::cancelled(),
                 () = self.turn.0.run.ended() => CallError::cancelled(),
+                _ = self.turn.purse().closed.wait() => CallError::cancelled(),
                 () = sleep(self.deadline.map_or(Duration::MAX, Micros::time_left)) => CallError::limit(Limit::DEADLINE),
             };
             let _ = self.halt.set(cause);
@@ -220,6 +234,7 @@ impl Errand {
         call.duration_ms = (Micros::now().0 - started.0).max(0) as u64 / 1000;
         call.status = result.as_ref().map_or_else(CallError::status, |_| Status::Finished);
         call.code = result.as_ref().err().map(|error| error.code().into());
+        call.output = result.as_ref().ok().filter(|_| self.turn.0.skill.safe_to_repeat && call.task.is_none()).cloned();
         self.turn.purse().release(&self.turn, call);
         result
     }
@@ -256,6 +271,9 @@ impl Escort for Errand {
     }
 
     async fn allow(&self, quote: &Quote, task: Option<&str>) -> Result<(), String> {
+        if self.has_paid_before {
+            return Err("an earlier run of the turn has paid for this call, and the remote asks again".into());
+        }
         let reserved = self.call.lock().reserved;
         if reserved.is_some() && !quote.asset.dollar {
             return Err(format!("the budget counts dollars, and {} is not known to be worth one", quote.asset.symbol));

@@ -75,10 +75,11 @@ impl Agent {
     pub(crate) fn keep_only_exports(&mut self) -> Result<(), StartError> {
         let mut named = Vec::new();
         for (export, id) in self.exports.iter().flat_map(|export| export.skills.iter().map(move |id| (export, id))) {
-            let fault = match self.skills.iter().any(|skill| *skill.id == **id) {
-                false => "the agent has no such skill",
-                true if named.contains(&id) => "it is exported twice",
-                true => {
+            let fault = match self.skills.iter_mut().find(|skill| *skill.id == **id) {
+                None => "the agent has no such skill",
+                Some(_) if named.contains(&id) => "it is exported twice",
+                Some(skill) => {
+                    skill.export_version = Some(export.version.clone());
                     named.push(id);
                     continue;
                 }

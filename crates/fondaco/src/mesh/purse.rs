@@ -3,11 +3,14 @@
 use std::{pin::pin, time::Duration};
 
 use foldhash::HashMap;
-use fondaco_mesh::{Call, Journal, Limit, Note};
+use fondaco_mesh::{Call, Journal, Limit, Note, Status};
 use fondaco_pay::Money;
 use fondaco_protocol::{Event, Json};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::{Notify, SetOnce},
+    time::timeout,
+};
 
 use super::{CallError, Remote};
 use crate::{Result, Turn};
@@ -15,10 +18,15 @@ use crate::{Result, Turn};
 /// How long a call that would take all that is free waits for others that are being made along with it.
 const GATHERING: Duration = Duration::from_millis(2);
 
+/// How long the end of a turn waits for the calls that it cancels, so as to book what they have cost.
+const WINDING_UP: Duration = Duration::from_secs(1);
+
 pub(crate) struct Purse {
     cap: Option<Money>,
     state: Mutex<State>,
     released: Notify,
+    /// Set once the skill's function has returned.
+    pub(super) closed: SetOnce<()>,
 }
 
 #[derive(Default)]
@@ -49,8 +57,16 @@ impl Turn {
             let cap =
                 read.as_ref().map_or(Some(Money::default()), |it| it.cap.into_iter().chain(self.0.skill.budget).min());
             let state = State { journal: read.unwrap_or_default(), ..State::default() };
-            Box::new(Purse { cap, state: Mutex::new(state), released: Notify::new() })
+            Box::new(Purse { cap, state: Mutex::new(state), released: Notify::new(), closed: SetOnce::new() })
         })
+    }
+
+    /// Cancels the calls that the skill's function has left under way.
+    pub(crate) async fn wind_up_calls(&self) {
+        let Some(purse) = self.0.purse.get() else { return };
+        let _ = purse.closed.set(());
+        let patience = self.time_left().map_or(WINDING_UP, |left| WINDING_UP.min(left / 2));
+        let _ = Box::pin(timeout(patience, purse.until_no_calls())).await;
     }
 }
 
@@ -77,8 +93,19 @@ impl Purse {
         self.cap.map(|cap| self.read(|journal| journal.free_of(cap)))
     }
 
-    pub(super) fn is_overdrawn(&self) -> bool {
-        self.cap.is_some_and(|cap| self.read(Journal::spent) > cap)
+    /// Whether `tally` is past the budget.
+    pub(super) fn is_overdrawn(&self, tally: fn(&Journal) -> Money) -> bool {
+        self.cap.is_some_and(|cap| self.read(tally) > cap)
+    }
+
+    async fn until_no_calls(&self) {
+        loop {
+            let released = self.released.notified();
+            if self.state.lock().under_way == 0 {
+                return;
+            }
+            released.await;
+        }
     }
 
     /// How many calls like this one the turn has made before.
@@ -103,7 +130,7 @@ impl Purse {
                 if let Some(earlier) = state
                     .journal
                     .call(&call.idempotency_key)
-                    .filter(|it| it.reserved.is_some() || it.task.is_some())
+                    .filter(|it| it.reserved.is_some() || it.task.is_some() || it.status == Status::Running)
                     .cloned()
                 {
                     state.under_way += 1;

@@ -33,6 +33,11 @@ impl<'a> Document<'a> {
         document
     }
 
+    /// Up to draft 7, what stands beside a `$ref` says nothing, and there is no `prefixItems`.
+    pub(super) fn is_of_old_draft(self) -> bool {
+        self.root["$schema"].as_str().is_some_and(|uri| uri.contains("/draft-0"))
+    }
+
     pub(super) fn resolve(self, reference: &Value) -> Result<&'a Value, Flaws> {
         if self.is_rebased {
             return Err(Flaws::unjudged("$ref", "the schema has references below an inner `$id`"));

@@ -124,10 +124,12 @@ impl<'a> Walk<'a> {
 
 /// Whether a sender may send properties that it does not declare.
 ///
-/// One that does not even say that it is an object, such as `{}`, declares nothing and may send anything.
+/// One that names no property, such as `{"type": "object"}`, may send anything, and so may one that speaks of others.
 pub(super) fn is_open(shape: &Shape<'_>) -> bool {
     shape.literal.is_some()
-        || !(shape.has("type") || shape.has("properties"))
+        || !shape.has("properties")
+        || shape.has("propertyNames")
+        || shape.has("minProperties")
         || OPENING.iter().any(|keyword| shape.stated(keyword).any(|it| *it != false))
 }
 

@@ -11,9 +11,6 @@ use super::{
 };
 use crate::contracts::json::{same, whole};
 
-/// Formats are annotations to a validator, but a receiver that states one of these parses the string.
-const PARSED_FORMATS: &[&str] = &["date-time", "date", "time", "duration", "email", "uri", "uuid", "ipv4", "ipv6"];
-
 pub(super) fn one_of_values(shape: &Shape<'_>, keyword: &str, values: &[Value]) -> Flaws {
     if shape.literal().is_some_and(|sent| values.iter().any(|it| same(it, sent))) {
         return Flaws::NONE;
@@ -32,9 +29,7 @@ pub(super) fn pattern(shape: &Shape<'_>, asked: &Value) -> Flaws {
 /// A format can fail a pair, but never helps one to pass: a validator does not hold the sender to it.
 pub(super) fn format(shape: &Shape<'_>, asked: &Value) -> Flaws {
     let kept = match shape.of_type {
-        Type::String if shape.literal.is_none() && PARSED_FORMATS.iter().any(|it| asked == it) => {
-            shape.stated("format").any(|it| it == asked)
-        }
+        Type::String => shape.stated("format").any(|it| it == asked),
         // An integer of no stated width, such as Python's, is not held against the receiver's.
         Type::Integer => {
             width(asked).zip(shape.stated("format").find_map(width)).is_none_or(|((least, most), sent)| {

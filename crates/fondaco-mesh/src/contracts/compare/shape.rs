@@ -147,10 +147,16 @@ fn narrow<'a>(
     if let Some(keyword) = ["nullable", "$dynamicRef", "$recursiveRef"].iter().find(|it| keywords.contains_key(**it)) {
         return Err(Flaws::unjudged(keyword, "it is not supported"));
     }
+    let referred = keywords.get("$ref").map(|it| document.resolve(it)).transpose()?;
+    if let Some(only) = referred.filter(|_| document.is_of_old_draft()) {
+        return narrow(document, choices, only, hops + 1, budget);
+    }
+    if keywords.contains_key("prefixItems") && document.is_of_old_draft() {
+        return Err(Flaws::unjudged("prefixItems", "the schema's draft does not have it"));
+    }
     for parts in &mut choices {
         parts.push(keywords);
     }
-    let referred = keywords.get("$ref").map(|it| document.resolve(it)).transpose()?;
     for also in referred.into_iter().chain(list(keywords, "allOf")) {
         choices = narrow(document, choices, also, hops + 1, budget)?;
     }

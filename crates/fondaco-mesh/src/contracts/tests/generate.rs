@@ -208,7 +208,9 @@ impl Generator {
 
     fn object<'a>(&mut self, sender: &mut Sender<'a>, parts: &[&'a Value], depth: u32) -> Option<Value> {
         let has = |keyword: &str| parts.iter().any(|part| part.get(keyword).is_some_and(|it| *it != false));
-        let is_open = has("additionalProperties") || has("patternProperties") || !(has("type") || has("properties"));
+        let speaks_of_others =
+            ["propertyNames", "minProperties"].iter().any(|it| parts.iter().any(|part| part.get(it).is_some()));
+        let is_open = has("additionalProperties") || has("patternProperties") || speaks_of_others || !has("properties");
         let mut fields = Map::new();
         for &name in NAMES {
             let is_required =

@@ -18,7 +18,7 @@ fn table(cases: &str) {
 #[test]
 fn types_and_values() {
     table(
-        r#"
+        r##"
         {"type":"integer"} => {"type":"number"} => ok
         {"type":"number"} => {"type":"integer"} => $
         {"type":"string"} => {"type":["string","null"]} => ok
@@ -33,8 +33,12 @@ fn types_and_values() {
         {"type":"string"} => {"enum":["a"]} => $
         {"type":"boolean"} => {"enum":[true,false]} => ok
         {"const":1.0} => {"type":"integer","enum":[1]} => ok
+        {"type":"object"} => {"additionalProperties":{"type":"integer"}} => *
+        {"type":"object","properties":{},"minProperties":1} => {"additionalProperties":false} => *
+        {"$schema":"http://json-schema.org/draft-07/schema#","$ref":"#/definitions/s","maxLength":3,"definitions":{"s":{"type":"string"}}} => {"maxLength":3} => $
+        {"$schema":"http://json-schema.org/draft-07/schema#","type":"array","prefixItems":[{"type":"string"}]} => {"prefixItems":[{"type":"string"}]} => ?$
         {"const":{"a":1}} => {"properties":{"a":{"type":"string"}}} => a
-        "#,
+        "##,
     );
 }
 
@@ -71,7 +75,8 @@ fn patterns_and_formats() {
         {"type":"string","pattern":"^ab"} => {"pattern":"^a"} => $
         {"const":"ab"} => {"pattern":"^a"} => ?$
         {"type":"string"} => {"format":"uuid"} => $
-        {"type":"string"} => {"format":"password"} => ok
+        {"type":"string"} => {"format":"hostname"} => $
+        {"enum":["soon"]} => {"format":"date-time"} => $
         {"type":"integer","format":"uint32","minimum":0} => {"type":"integer","format":"int64"} => ok
         {"type":"integer","format":"uint64","minimum":0} => {"format":"uint32","minimum":0} => $
         {"type":"integer","minimum":0} => {"format":"uint32","minimum":0} => ok
