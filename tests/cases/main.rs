@@ -36,6 +36,7 @@ mod identities;
 mod isolation;
 mod listing;
 mod mesh;
+mod operator;
 mod outages;
 mod outbound;
 mod payments;

@@ -28,7 +28,10 @@ export const href = (path, query = {}) => `#/${path}${encode(query)}`;
 /** @param {string} path @param {AbortSignal} [signal] @param {string} [body] */
 export async function request(path, signal, body) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
-  const response = await fetch(`api/${path}`, body ? { method: "POST", headers, signal, body } : { headers, signal }).catch(() => {
+  const response = await fetch(
+    `api/${path}`,
+    body ? { method: "POST", headers, signal, body } : { headers, signal },
+  ).catch(() => {
     throw new Error("The console's server does not answer.");
   });
   if (response.status === 401) shared.onLocked();
@@ -62,7 +65,10 @@ export async function repeat(signal, report, step) {
       continue;
     }
     const started = performance.now();
-    const [pause, fault] = await step().then((next) => [next, null], (error) => [2000, wordsOf(error)]);
+    const [pause, fault] = await step().then(
+      (next) => [next, null],
+      (error) => [2000, wordsOf(error)],
+    );
     if (signal.aborted) return;
     report(typeof fault === "string" ? fault : null);
     if (typeof pause !== "number" || isExport) return;

@@ -47,12 +47,18 @@ function lines(series, scale) {
 export function chart(kind, label, { startMs, stepMs }, series, format) {
   const steps = series[0].values.length;
   const columns = series[0].values.map((_, at) => series.map(({ values }) => values[at] ?? 0));
-  const most = Math.max(...columns.map((values) => (kind === "bars" ? values.reduce((a, b) => a + b) : Math.max(...values))));
+  const most = Math.max(
+    ...columns.map((values) => (kind === "bars" ? values.reduce((a, b) => a + b) : Math.max(...values))),
+  );
   const top = ceiling(columns.flat().every(Number.isInteger) ? Math.max(most, 2) : most);
   const timeAt = (/** @type {number} */ at) => startMs + at * stepMs;
-  const tick = (/** @type {number} */ at) => (steps * stepMs > 86_400_000 ? day(timeAt(at)) : clock(timeAt(at), "short"));
+  const tick = (/** @type {number} */ at) =>
+    steps * stepMs > 86_400_000 ? day(timeAt(at)) : clock(timeAt(at), "short");
 
-  const [legend, cursor] = [h("div", { class: "legend", "aria-live": "polite" }), svg("rect", { class: "cursor", height: HEIGHT })];
+  const [legend, cursor] = [
+    h("div", { class: "legend", "aria-live": "polite" }),
+    svg("rect", { class: "cursor", height: HEIGHT }),
+  ];
   /** @type {number | null} */
   let pointed = null;
   const point = (/** @type {number | null} */ step) => {
@@ -60,28 +66,60 @@ export function chart(kind, label, { startMs, stepMs }, series, format) {
     cursor.setAttribute("x", String((at ?? 0) * SLOT));
     cursor.setAttribute("width", String(at === null ? 0 : SLOT));
     const keys = series.map(({ name, tone, values }) =>
-      h("span", { class: `key ${tone}` }, name, at !== null && h("b", {}, values[at] === null ? "–" : format(values[at]))));
+      h(
+        "span",
+        { class: `key ${tone}` },
+        name,
+        at !== null && h("b", {}, values[at] === null ? "–" : format(values[at])),
+      ),
+    );
     show(legend, keys, at !== null && h("time", {}, `${day(timeAt(at))}, ${clock(timeAt(at), "short")}`));
   };
   point(null);
 
   const marks = (kind === "bars" ? bars : lines)(series, (value) => (value / top) * HEIGHT);
-  const rules = svg("path", { class: "rules", d: [0, 0.5, 1].map((at) => `M0 ${at * HEIGHT}H${steps * SLOT}`).join("") });
-  const drawing = svg("svg", { viewBox: `0 0 ${steps * SLOT} ${HEIGHT}`, preserveAspectRatio: "none" }, rules, cursor, marks);
-  const plot = h("div", { id: `chart-${label.replaceAll(" ", "-")}`, class: "plot", tabindex: 0, role: "img", "aria-label": label }, drawing);
+  const rules = svg("path", {
+    class: "rules",
+    d: [0, 0.5, 1].map((at) => `M0 ${at * HEIGHT}H${steps * SLOT}`).join(""),
+  });
+  const drawing = svg(
+    "svg",
+    { viewBox: `0 0 ${steps * SLOT} ${HEIGHT}`, preserveAspectRatio: "none" },
+    rules,
+    cursor,
+    marks,
+  );
+  const plot = h(
+    "div",
+    { id: `chart-${label.replaceAll(" ", "-")}`, class: "plot", tabindex: 0, role: "img", "aria-label": label },
+    drawing,
+  );
   plot.addEventListener("pointermove", (event) => {
     const { left, width } = plot.getBoundingClientRect();
     point(Math.floor(((event.clientX - left) / width) * steps));
   });
   plot.addEventListener("keydown", ({ key }) => {
-    if (key === "ArrowLeft" || key === "ArrowRight") point(pointed === null ? steps : pointed + (key === "ArrowLeft" ? -1 : 1));
+    if (key === "ArrowLeft" || key === "ArrowRight")
+      point(pointed === null ? steps : pointed + (key === "ArrowLeft" ? -1 : 1));
   });
   for (const name of ["pointerleave", "blur"]) plot.addEventListener(name, () => point(null));
-  return h("div", { class: "chart" },
-    h("div", { class: "scale" }, [top, top / 2].map((value) => h("span", {}, format(value))), h("span", {}, "0")),
+  return h(
+    "div",
+    { class: "chart" },
+    h(
+      "div",
+      { class: "scale" },
+      [top, top / 2].map((value) => h("span", {}, format(value))),
+      h("span", {}, "0"),
+    ),
     plot,
-    h("div", { class: "times" }, Array.from({ length: TICKS }, (_, at) => h("span", {}, tick((at * steps) / TICKS)))),
-    legend);
+    h(
+      "div",
+      { class: "times" },
+      Array.from({ length: TICKS }, (_, at) => h("span", {}, tick((at * steps) / TICKS))),
+    ),
+    legend,
+  );
 }
 
 /** A bar for a share of a whole. @param {number} share @param {string} tone */

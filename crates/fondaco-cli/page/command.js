@@ -9,7 +9,11 @@ const quoted = (word) => (/^[\w%+,./:@-]+$/.test(word) ? word : `'${word.replace
 /** JSON is put in as it was typed. @param {Call} call @param {string} messageId */
 export function rpcOf({ skill, input, task }, messageId) {
   const part = "json" in input ? `{"data":${input.json}}` : JSON.stringify(input);
-  const message = JSON.stringify({ messageId, role: "ROLE_USER", ...(task ? { taskId: task } : { metadata: { skill } }) });
+  const message = JSON.stringify({
+    messageId,
+    role: "ROLE_USER",
+    ...(task ? { taskId: task } : { metadata: { skill } }),
+  });
   return `{"jsonrpc":"2.0","id":1,"method":"SendStreamingMessage","params":{"message":${message.slice(0, -1)},"parts":[${part}]}}}`;
 }
 
@@ -17,7 +21,8 @@ export function rpcOf({ skill, input, task }, messageId) {
 export function fondacoCall({ url, skill, input, task, needsToken }) {
   const words = ["fondaco call", quoted(url), task ? `--task ${quoted(task)}` : `--skill ${quoted(skill)}`];
   if (needsToken) words.push("--token env:KEY");
-  if ("json" in input) return [...words, `--data${input.json.startsWith("-") ? "=" : " "}${quoted(input.json)}`].join(" ");
+  if ("json" in input)
+    return [...words, `--data${input.json.startsWith("-") ? "=" : " "}${quoted(input.json)}`].join(" ");
   // A lone dash would mean standard input.
   if (input.text === "-") return `printf %s - | ${words.join(" ")} -`;
   return [...words, ...(input.text.startsWith("-") ? ["--"] : []), quoted(input.text)].join(" ");

@@ -18,7 +18,11 @@ function unwrapped(text) {
 
 /** Reads a path of the server, or posts a JSON-RPC call to it. @param {string} path @param {AbortSignal} signal */
 function relay(path, signal, call = "null") {
-  return request("relay", signal, `${JSON.stringify({ path, token: shared.callerToken }).slice(0, -1)},"call":${call}}`);
+  return request(
+    "relay",
+    signal,
+    `${JSON.stringify({ path, token: shared.callerToken }).slice(0, -1)},"call":${call}}`,
+  );
 }
 
 /** @param {string} path @param {AbortSignal} signal @param {string} [method] @returns {Promise<any>} */
@@ -29,7 +33,8 @@ export async function askServer(path, signal, method) {
 
 /** Our server puts each event's data on one line. @param {Response} response @returns {AsyncGenerator<Streamed>} */
 async function* eventsOf(response) {
-  if (response.headers.get("content-type") !== "text/event-stream" || !response.body) return yield unwrapped(await response.text());
+  if (response.headers.get("content-type") !== "text/event-stream" || !response.body)
+    return yield unwrapped(await response.text());
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
@@ -41,7 +46,11 @@ async function* eventsOf(response) {
 
 /** @param {WirePart} part @returns {Part} */
 function partOf({ data, raw, ...rest }) {
-  return { ...rest, data: JSON.stringify(data), bytes: raw === undefined ? raw : Math.floor(raw.replace(/=+$/, "").length * 0.75) };
+  return {
+    ...rest,
+    data: JSON.stringify(data),
+    bytes: raw === undefined ? raw : Math.floor(raw.replace(/=+$/, "").length * 0.75),
+  };
 }
 
 /** @param {string} task */
@@ -71,18 +80,27 @@ export class Conversation {
   /** @param {Call} call */
   async send(call) {
     const { input } = call;
-    this.#timeline.add({ kind: "caller", at: new Date().toISOString(), parts: ["json" in input ? { data: input.json } : input] });
+    this.#timeline.add({
+      kind: "caller",
+      at: new Date().toISOString(),
+      parts: ["json" in input ? { data: input.json } : input],
+    });
     show(this.#next);
     /** @type {string | null} */
     let fault = null;
     try {
       const response = await relay(`${this.#path}/a2a`, this.#signal, rpcOf(call, crypto.randomUUID()));
       for await (const event of eventsOf(response)) await this.#take(event, Boolean(call.task));
-      if (["submitted", "working"].includes(this.#state)) fault = "The stream has ended, and the task goes on. Open it to follow it.";
+      if (["submitted", "working"].includes(this.#state))
+        fault = "The stream has ended, and the task goes on. Open it to follow it.";
     } catch (error) {
       fault = wordsOf(error);
     }
-    show(this.#next, fault && notice(fault, "bad"), this.#state.endsWith("-required") && this.#answering({ ...call, task: this.#task }));
+    show(
+      this.#next,
+      fault && notice(fault, "bad"),
+      this.#state.endsWith("-required") && this.#answering({ ...call, task: this.#task }),
+    );
     this.#next.querySelector("textarea")?.focus();
   }
 
@@ -120,9 +138,19 @@ export class Conversation {
   /** @param {Call} call */
   #answering(call) {
     if (this.#state === "payment-required") {
-      const again = h("button", { onclick: () => this.send({ ...call, input: { text: "Try the balance again." } }) }, "Try the balance again");
+      const again = h(
+        "button",
+        { onclick: () => this.send({ ...call, input: { text: "Try the balance again." } }) },
+        "Try the balance again",
+      );
       return [
-        h("p", {}, "The console holds no wallet. Give this caller a balance with ", h("code", {}, "fondaco ledger grant"), ", or make the call with a wallet:"),
+        h(
+          "p",
+          {},
+          "The console holds no wallet. Give this caller a balance with ",
+          h("code", {}, "fondaco ledger grant"),
+          ", or make the call with a wallet:",
+        ),
         command(fondacoCall({ ...call, task: undefined }).replace("fondaco call", "fondaco call --wallet wallet.toml")),
         call.needsToken && h("div", { class: "row" }, again),
       ];
@@ -132,6 +160,11 @@ export class Conversation {
       event.preventDefault();
       void this.send({ ...call, input: read() });
     };
-    return h("form", { class: "stack", onsubmit: submit }, element, h("div", { class: "row" }, h("button", { class: "primary" }, "Reply")));
+    return h(
+      "form",
+      { class: "stack", onsubmit: submit },
+      element,
+      h("div", { class: "row" }, h("button", { class: "primary" }, "Reply")),
+    );
   }
 }

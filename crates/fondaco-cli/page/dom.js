@@ -43,7 +43,10 @@ export function show(parent, ...children) {
   const active = document.activeElement;
   const focused = active && active !== parent && parent.contains(active) && keyOf(active);
   const kept = [...parent.querySelectorAll("details[id], .scroller[id]")].map((old) => ({
-    id: old.id, left: old.scrollLeft, top: old.scrollTop, isOpen: old.hasAttribute("open"),
+    id: old.id,
+    left: old.scrollLeft,
+    top: old.scrollTop,
+    isOpen: old.hasAttribute("open"),
   }));
   parent.replaceChildren(...nodes(children));
   for (const { id, left, top, isOpen } of kept) {

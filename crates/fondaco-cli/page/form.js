@@ -10,7 +10,8 @@ import { h } from "./dom.js";
 const DEEPEST = 3;
 
 /** @param {Child} label @param {Child} control @param {Child} [hint] */
-export const labelled = (label, control, hint) => h("label", { class: "field" }, h("span", {}, label), control, hint && h("small", {}, hint));
+export const labelled = (label, control, hint) =>
+  h("label", { class: "field" }, h("span", {}, label), control, hint && h("small", {}, hint));
 
 /** @param {string} hint */
 export function tokenField(hint) {
@@ -45,22 +46,45 @@ function control({ type, enum: values, default: usual, minimum, maximum, minLeng
   const preset = usual === undefined || usual === null ? "" : JSON.stringify(usual);
   const listed = values ?? (type === "boolean" ? [true, false] : null);
   if (listed) {
-    const options = listed.map((value) => h("option", { value: JSON.stringify(value) }, typeof value === "string" ? value : JSON.stringify(value)));
+    const options = listed.map((value) =>
+      h("option", { value: JSON.stringify(value) }, typeof value === "string" ? value : JSON.stringify(value)),
+    );
     const select = h("select", { required }, h("option", { value: "" }, required ? "Choose…" : "(leave out)"), options);
     select.value = preset;
     return { element: select, read: () => select.value || undefined };
   }
   if (type === "string") {
-    const input = h("input", { required, minlength: minLength, maxlength: maxLength, value: typeof usual === "string" && usual });
+    const input = h("input", {
+      required,
+      minlength: minLength,
+      maxlength: maxLength,
+      value: typeof usual === "string" && usual,
+    });
     return { element: input, read: () => (input.value ? JSON.stringify(input.value) : undefined) };
   }
   if (type === "integer" || type === "number") {
-    const input = h("input", { type: "number", required, min: minimum, max: maximum, step: type === "number" ? "any" : 1, value: preset });
+    const input = h("input", {
+      type: "number",
+      required,
+      min: minimum,
+      max: maximum,
+      step: type === "number" ? "any" : 1,
+      value: preset,
+    });
     // A browser also takes .5 and 007.
-    return { element: input, read: () => (isJson(input.value) ? input.value : input.value && String(input.valueAsNumber)) || undefined };
+    return {
+      element: input,
+      read: () => (isJson(input.value) ? input.value : input.value && String(input.valueAsNumber)) || undefined,
+    };
   }
-  const area = h("textarea", { class: "code", required, rows: 3, spellcheck: "false", placeholder: type === "array" ? "[ ] as JSON" : "JSON" }, preset);
-  area.addEventListener("input", () => area.setCustomValidity(!area.value.trim() || isJson(area.value) ? "" : "This is not JSON."));
+  const area = h(
+    "textarea",
+    { class: "code", required, rows: 3, spellcheck: "false", placeholder: type === "array" ? "[ ] as JSON" : "JSON" },
+    preset,
+  );
+  area.addEventListener("input", () =>
+    area.setCustomValidity(!area.value.trim() || isJson(area.value) ? "" : "This is not JSON."),
+  );
   return { element: area, read: () => (isJson(area.value) ? area.value.trim() : undefined) };
 }
 
@@ -73,13 +97,16 @@ function field(name, given, root, required, depth) {
     return { element: labelled(label, element, schema.description), read };
   }
   const isRequired = (/** @type {string} */ key) => schema.required?.includes(key) ?? false;
-  const fields = properties.toSorted(([a], [b]) => Number(isRequired(b)) - Number(isRequired(a)))
+  const fields = properties
+    .toSorted(([a], [b]) => Number(isRequired(b)) - Number(isRequired(a)))
     .map(([key, property]) => ({ key, ...field(key, property, root, required && isRequired(key), depth + 1) }));
   const elements = fields.map(({ element }) => element);
   return {
     element: depth === 0 ? elements : h("fieldset", { class: "stack" }, h("legend", {}, label), elements),
     read() {
-      const members = fields.flatMap(({ key, read }) => (read() === undefined ? [] : [`${JSON.stringify(key)}:${read()}`]));
+      const members = fields.flatMap(({ key, read }) =>
+        read() === undefined ? [] : [`${JSON.stringify(key)}:${read()}`],
+      );
       return members.length > 0 || required ? `{${members.join(",")}}` : undefined;
     },
   };
@@ -95,6 +122,9 @@ export function inputFields(schema, label, example = "") {
     return { element, read: () => ({ json: read() ?? "null" }) };
   }
   const area = h("textarea", { required: true, rows: 3 }, example);
-  area.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && area.form?.requestSubmit());
+  area.addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && area.form?.requestSubmit(),
+  );
   return { element: labelled(label, area), read: () => ({ text: area.value }) };
 }

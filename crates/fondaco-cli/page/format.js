@@ -12,7 +12,9 @@ export const compact = (number) => number.toLocaleString("en", { notation: "comp
 /** @param {number | null} share */
 export function percent(share) {
   if (share === null || Number.isNaN(share)) return "–";
-  return share > 0 && share < 0.001 ? "<0.1%" : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
+  return share > 0 && share < 0.001
+    ? "<0.1%"
+    : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
 }
 
 /** Decimal text keeps every digit. @param {string} text */
@@ -29,7 +31,12 @@ export function duration(millis) {
   if (millis === null) return "–";
   if (millis < 1) return "<1 ms";
   /** @type {[number, string][]} */
-  const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
+  const units = [
+    [86_400_000, "d"],
+    [3_600_000, "h"],
+    [60_000, "min"],
+    [1000, "s"],
+  ];
   const [size, unit] = units.find(([least]) => millis >= least) ?? [1, "ms"];
   return `${Number((millis / size).toFixed(millis < 100 * size ? 1 : 0))} ${unit}`;
 }
@@ -41,7 +48,8 @@ export const size = (bytes) => (bytes < 1024 ? some(bytes, "byte") : `${count(Ma
 export const day = (time) => new Date(time).toLocaleDateString("en", { month: "short", day: "numeric" });
 
 /** @param {string | number} time @param {"short" | "medium"} timeStyle */
-export const clock = (time, timeStyle = "medium") => new Date(time).toLocaleTimeString("en", { timeStyle, hourCycle: "h23" });
+export const clock = (time, timeStyle = "medium") =>
+  new Date(time).toLocaleTimeString("en", { timeStyle, hourCycle: "h23" });
 
 /** @param {string | number} time */
 export const moment = (time) => `${day(time)}, ${clock(time)}`;

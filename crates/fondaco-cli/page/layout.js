@@ -4,7 +4,7 @@
 
 /** Past this many columns, each node goes by its shortest way from a root, which is more compact. */
 const MOST_COLUMNS = 6;
-const SWEEPS = 4;
+const SWEEPS = 12;
 
 /** @param {Arrow[]} arrows @param {"from" | "to"} start @returns {(name: string) => string[]} */
 export function neighbours(arrows, start) {
@@ -15,18 +15,23 @@ export function neighbours(arrows, start) {
 /** How many steps each name is from the nearest of `starts`. @param {string[]} starts @param {(name: string) => string[]} next */
 export function distances(starts, next) {
   const found = new Map(starts.map((name) => [name, 0]));
-  for (const [name, distance] of found) for (const other of next(name)) if (!found.has(other)) found.set(other, distance + 1);
+  for (const [name, distance] of found)
+    for (const other of next(name)) if (!found.has(other)) found.set(other, distance + 1);
   return found;
 }
 
 /** Each name's column. @param {string[]} names @param {Arrow[]} arrows */
 function ranks(names, arrows) {
   const [callees, callers] = [neighbours(arrows, "from"), neighbours(arrows, "to")];
-  const nearest = distances(names.filter((name) => callers(name).length === 0), callees);
+  const nearest = distances(
+    names.filter((name) => callers(name).length === 0),
+    callees,
+  );
   // What only a cycle leads to is entered at its first name.
   for (const name of names) {
     if (nearest.has(name)) continue;
-    for (const [other, distance] of distances([name], (it) => callees(it).filter((next) => !nearest.has(next)))) nearest.set(other, distance);
+    for (const [other, distance] of distances([name], (it) => callees(it).filter((next) => !nearest.has(next))))
+      nearest.set(other, distance);
   }
   const order = new Map([...nearest.keys()].map((name, at) => [name, at]));
   /** @type {Map<string, number>} */
@@ -44,15 +49,23 @@ function ranks(names, arrows) {
  */
 export function columns(names, arrows, tallest) {
   const rank = ranks(names, arrows);
-  const layers = [...Map.groupBy(names, (name) => rank.get(name) ?? 0)].toSorted((a, b) => a[0] - b[0]).map(([, layer]) => layer);
+  const layers = [...Map.groupBy(names, (name) => rank.get(name) ?? 0)]
+    .toSorted((a, b) => a[0] - b[0])
+    .map(([, layer]) => layer);
   const joined = neighbours([...arrows, ...arrows.map(({ from, to }) => ({ from: to, to: from }))], "from");
   /** @type {Map<string, number>} */
   const height = new Map();
-  const settle = (/** @type {string[]} */ layer) => layer.forEach((name, at) => height.set(name, (at + 0.5) / layer.length));
+  const settle = (/** @type {string[]} */ layer) =>
+    layer.forEach((name, at) => height.set(name, (at + 0.5) / layer.length));
   layers.forEach(settle);
   for (const layer of Array.from({ length: SWEEPS }, () => layers).flat()) {
     // One that is joined to none goes last.
-    const pull = new Map(layer.map((name) => [name, joined(name).reduce((sum, it) => sum + (height.get(it) ?? 0), 0) / joined(name).length || 1]));
+    const pull = new Map(
+      layer.map((name) => [
+        name,
+        joined(name).reduce((sum, it) => sum + (height.get(it) ?? 0), 0) / joined(name).length || 1,
+      ]),
+    );
     layer.sort((a, b) => (pull.get(a) ?? 0) - (pull.get(b) ?? 0));
     settle(layer);
   }

@@ -2,7 +2,7 @@
 
 /** @import { Child, Choices, Query, Route } from "./types.d.ts" */
 import { ask, href, isExport, repeat } from "./api.js";
-import { h, show } from "./dom.js";
+import { h, show, svg } from "./dom.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
@@ -28,11 +28,17 @@ export const skillName = (agent, skill) => h("span", { class: "skill" }, agent, 
 export const taskLink = (id) => h("a", { class: "id", href: href(`tasks/${encodeURIComponent(id)}`) }, id);
 
 /** @param {Child} title @param {Child[]} tools */
-export const heading = (title, ...tools) => h("header", { class: "heading" }, h("h1", {}, title), h("div", { class: "tools" }, tools));
+export const heading = (title, ...tools) =>
+  h("header", { class: "heading" }, h("h1", {}, title), h("div", { class: "tools" }, tools));
 
 /** @param {Child} title @param {Child} aside @param {Child[]} children */
 export function card(title, aside, ...children) {
-  return h("section", { class: "card" }, title && h("header", {}, h("h2", {}, title), h("div", { class: "faint" }, aside)), children);
+  return h(
+    "section",
+    { class: "card" },
+    title && h("header", {}, h("h2", {}, title), h("div", { class: "faint" }, aside)),
+    children,
+  );
 }
 
 /** @param {string} label @param {Child} value @param {Child} note @param {string} [tone] */
@@ -41,24 +47,38 @@ export function stat(label, value, note, tone = "") {
 }
 
 /** @param {string} title @param {Child} advice @param {Child} [action] */
-export const empty = (title, advice, action) => h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, advice), action);
+export function empty(title, advice, action) {
+  const arcade = `M4 2h76v34H4zM0 36h84${[11, 34, 57].map((x) => `M${x} 36V22c0-5 5-7 8-12c3 5 8 7 8 12v14`).join("")}M8 41h16m10 0h22m8 0h12`;
+  const picture = svg("svg", { viewBox: "0 0 84 43", "aria-hidden": "true" }, svg("path", { d: arcade }));
+  return h("div", { class: "empty" }, picture, h("h2", {}, title), h("p", {}, advice), action);
+}
 
 /** @param {Child} words @param {string} tone */
-export const notice = (words, tone = "busy") => h("div", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, words);
+export const notice = (words, tone = "busy") =>
+  h("div", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, words);
 
 /** @param {[string, Child][]} pairs */
 export function facts(pairs) {
-  return h("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl",
+    {},
+    pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 /** Text to copy. @param {string} text */
 export function command(text) {
   const button = h("button", { type: "button", class: "small" }, "Copy");
   button.addEventListener("click", async () => {
-    button.textContent = await navigator.clipboard.writeText(text).then(() => "Copied", () => "Not copied");
+    button.textContent = await navigator.clipboard.writeText(text).then(
+      () => "Copied",
+      () => "Not copied",
+    );
     setTimeout(() => (button.textContent = "Copy"), 1500);
   });
-  return h("div", { class: "command" }, h("pre", {}, text), button);
+  // A line would otherwise break after a flag's dash.
+  const words = text.split(/(?<=\s)(--?[\w-]+)/).map((piece, at) => (at % 2 === 1 ? h("span", {}, piece) : piece));
+  return h("div", { class: "command" }, h("pre", {}, words), button);
 }
 
 /**
@@ -67,7 +87,13 @@ export function command(text) {
  */
 export function table(rows, columns) {
   const head = columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
-  const body = rows.map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+    ),
+  );
   return h("div", { class: "scroller" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
@@ -91,7 +117,11 @@ export function picker(route, name, all, values) {
   const offer = (offered) => {
     const listed = chosen === undefined || offered.includes(chosen) ? offered : [chosen, ...offered];
     if (select.length === listed.length + 1) return;
-    show(select, h("option", {}, all), listed.map((value) => h("option", { value, selected: value === chosen }, value || "(none)")));
+    show(
+      select,
+      h("option", {}, all),
+      listed.map((value) => h("option", { value, selected: value === chosen }, value || "(none)")),
+    );
   };
   offer(values);
   return { select, offer };
@@ -110,7 +140,13 @@ export function scopePickers(route) {
 
 /** @param {Route} route @param {string} placeholder */
 export function searchBox(route, placeholder) {
-  const input = h("input", { id: "search", type: "search", placeholder, "aria-label": placeholder, value: route.query.search });
+  const input = h("input", {
+    id: "search",
+    type: "search",
+    placeholder,
+    "aria-label": placeholder,
+    value: route.query.search,
+  });
   input.setSelectionRange(input.value.length, input.value.length);
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
@@ -128,7 +164,8 @@ export function pager(route, next, noun) {
   return (newest || older) && h("footer", {}, newest, older);
 }
 
-export const stillReading = () => notice("The store is still being read, the newest first. Older figures will fill in.");
+export const stillReading = () =>
+  notice("The store is still being read, the newest first. Older figures will fill in.");
 
 /**
  * A region that shows a view, and keeps it up to date.

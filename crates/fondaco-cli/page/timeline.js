@@ -11,7 +11,7 @@ const SPEAKERS = { caller: "Caller", agent: "Agent", payment: "Payment", restart
 function indented(json) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, 32)))}`;
-  return json.replaceAll(/"(?:[^"\\]|\\.)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
+  return json.replaceAll(/"[^"\\]*(?:\\.[^"\\]*)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
     if (token === "{" || token === "[") depth += 1;
     if (token === "}" || token === "]") depth -= 1;
     if (token === "{" || token === "[" || token === ",") return token + newLine();
@@ -36,19 +36,45 @@ export class Timeline {
   element = h("ol", { class: "timeline" });
   /** The last artifact, which the next chunk may extend. @type {{ id?: string, body: HTMLElement } | null} */
   #open = null;
+  /** What was last said of the payment, which each later status repeats. */
+  #payment = "";
 
   /** @param {Event} event */
   add({ kind, parts, state, at, id, name, append, metadata, receipts }) {
-    if (kind === "artifact" && append && this.#open && this.#open.id === id) return this.#extend(this.#open.body, parts);
-    const body = h("div", { class: "said" }, parts.map(content));
-    const receipt = receipts?.at(-1);
+    if (kind === "artifact" && append && this.#open && this.#open.id === id)
+      return this.#extend(this.#open.body, parts);
+    const [body, receipt] = [h("div", { class: "said" }, parts.map(content)), receipts?.at(-1)];
+    if (kind === "caller") this.#payment = "";
+    if (kind === "payment") {
+      const said = JSON.stringify([parts, receipt]);
+      if (said === this.#payment)
+        return void (state && state !== "working" && this.add({ kind: "agent", parts: [], state, at }));
+      this.#payment = said;
+    }
     this.#open = kind === "artifact" ? { id, body } : null;
-    this.element.append(h("li", { class: kind },
-      h("header", {}, h("b", {}, SPEAKERS[kind]), name && faint(name), append && faint("continued"),
-        state && kind !== "caller" && badge(state), at && h("time", { datetime: at, title: at }, clock(at))),
-      parts.length > 0 && body,
-      receipt && h("p", { class: "receipt" }, receipt.success ? ["Receipt ", h("code", {}, receipt.transaction)] : receipt.errorMessage),
-      metadata && h("details", {}, h("summary", {}, "Metadata"), content(metadata))));
+    this.element.append(
+      h(
+        "li",
+        { class: kind },
+        h(
+          "header",
+          {},
+          h("b", {}, SPEAKERS[kind]),
+          name && faint(name),
+          append && faint("continued"),
+          state && kind !== "caller" && badge(state),
+          at && h("time", { datetime: at, title: at }, clock(at)),
+        ),
+        parts.length > 0 && body,
+        receipt &&
+          h(
+            "p",
+            { class: "receipt" },
+            receipt.success ? ["Receipt ", h("code", {}, receipt.transaction)] : receipt.errorMessage,
+          ),
+        metadata && h("details", {}, h("summary", {}, "Metadata"), content(metadata)),
+      ),
+    );
   }
 
   /** @param {HTMLElement} body @param {Part[]} parts */

@@ -19,21 +19,44 @@ export function tryIt(route) {
     const signal = AbortSignal.any([route.signal, loading.signal]);
     const fields = await chooseSkill(route, signal, answer).catch((error) => [
       notice(wordsOf(error), "waiting"),
-      h("p", { class: "faint" }, "Enter a token if the agent needs one. If its server is not running, start it with ", h("code", {}, "fondaco serve"), "."),
+      h(
+        "p",
+        { class: "faint" },
+        "If the agents take only known callers, enter a caller's token above.",
+        !shared.about.isInServer && [
+          " If their server is not running, start it with ",
+          h("code", {}, "fondaco serve"),
+          ".",
+        ],
+      ),
       h("div", { class: "row" }, h("button", { onclick: load }, "Look again")),
     ]);
     form.removeAttribute("aria-busy");
     if (!signal.aborted) show(form, fields);
   };
   token.addEventListener("change", load);
-  show(answer, empty("The answer streams in here", "Pick a skill and run it. It is a real task, under the same limits and prices as any caller's."));
-  show(route.root, heading("Try it", faint(shared.about.server)), h("div", { class: "split reversed" }, card("", "", h("div", { class: "stack" }, token, form)), answer));
+  show(
+    answer,
+    empty(
+      "The answer streams in here",
+      "Pick a skill and run it. It is a real task, under the same limits and prices as any caller's.",
+    ),
+  );
+  show(
+    route.root,
+    heading("Try it", faint(shared.about.server)),
+    h("div", { class: "split reversed" }, card("", "", h("div", { class: "stack" }, token, form)), answer),
+  );
   void load();
 }
 
 /** @param {string} label @param {string[]} values @param {string} chosen @param {(value: string) => string} address */
 function chooser(label, values, chosen, address) {
-  const select = h("select", { id: `try-${label}` }, values.map((value) => h("option", { selected: value === chosen }, value)));
+  const select = h(
+    "select",
+    { id: `try-${label}` },
+    values.map((value) => h("option", { selected: value === chosen }, value)),
+  );
   select.addEventListener("change", () => (location.hash = address(select.value)));
   return labelled(label, select);
 }
@@ -49,12 +72,22 @@ async function chooseSkill(route, signal, answer) {
   /** @type {Card} */
   const open = await askServer(`${path}/.well-known/agent-card.json`, signal);
   /** @type {Card} */
-  const whole = open.capabilities.extendedAgentCard ? await askServer(`${path}/a2a`, signal, "GetExtendedAgentCard").catch(() => open) : open;
+  const whole = open.capabilities.extendedAgentCard
+    ? await askServer(`${path}/a2a`, signal, "GetExtendedAgentCard").catch(() => open)
+    : open;
   const skill = whole.skills.find(({ id }) => id === route.query.skill) ?? whole.skills[0];
   return [
-    h("div", { class: "row even" },
+    h(
+      "div",
+      { class: "row even" },
       chooser("Agent", agents, agent, (id) => href("try", { agent: id })),
-      chooser("Skill", whole.skills.map(({ id }) => id), skill.id, (id) => href("try", { agent, skill: id }))),
+      chooser(
+        "Skill",
+        whole.skills.map(({ id }) => id),
+        skill.id,
+        (id) => href("try", { agent, skill: id }),
+      ),
+    ),
     skillForm(route, path, whole, skill, answer),
   ];
 }
@@ -69,7 +102,12 @@ function skillForm(route, path, { capabilities: { extensions = [] } }, skill, an
   const key = JSON.stringify([path, skill.id, schema]);
   const fields = drafts.get(key) ?? inputFields(schema, "Message", skill.examples?.[0]);
   drafts.set(key, fields);
-  const call = () => ({ url: shared.about.server + path, skill: skill.id, input: fields.read(), needsToken: shared.callerToken !== "" });
+  const call = () => ({
+    url: shared.about.server + path,
+    skill: skill.id,
+    input: fields.read(),
+    needsToken: shared.callerToken !== "",
+  });
   const [shortly, withCurl] = [h("div"), h("div")];
   const spell = () => {
     show(shortly, command(fondacoCall(call())));
@@ -86,9 +124,14 @@ function skillForm(route, path, { capabilities: { extensions = [] } }, skill, an
     void conversation.send(call());
   };
   spell();
-  return h("form", { class: "stack", onsubmit: run, oninput: spell },
+  return h(
+    "form",
+    { class: "stack", onsubmit: run, oninput: spell },
     skill.description !== skill.id && h("p", { class: "faint" }, skill.description),
     fields.element,
     h("div", { class: "row" }, h("button", { class: "primary" }, "Run"), price && faint(`Costs ${price}`)),
-    h("h3", {}, "The same call from a shell"), shortly, h("details", {}, h("summary", {}, "With curl"), withCurl));
+    h("h3", {}, "The same call from a shell"),
+    shortly,
+    h("details", {}, h("summary", {}, "With curl"), withCurl),
+  );
 }

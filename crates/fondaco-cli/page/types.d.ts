@@ -4,7 +4,9 @@ export type Child = Node | string | number | false | null | undefined | Child[];
 export type Query = Record<string, string | number | null | undefined>;
 /** A view fills `root`, and stops its work when `signal` says that it has been left. */
 export type Route = { root: HTMLElement; path: string[]; query: Record<string, string>; signal: AbortSignal };
-export type About = { notices: string[]; version?: string; server?: string; isInServer?: boolean; exportedAt?: string };
+export type About = {
+  notices: string[]; hasStore?: boolean; version?: string; server?: string; isInServer?: boolean; exportedAt?: string;
+};
 export type Choices = { agents: string[]; tenants: string[] };
 
 export type Figures = {

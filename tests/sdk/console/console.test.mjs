@@ -13,7 +13,9 @@ const MARKUP = `</script><img src=x onerror="window.ran=1"><script>window.ran=1<
 
 function shop(t, more = "") {
   const place = new Place(t);
-  place.write("fondaco.toml", `
+  place.write(
+    "fondaco.toml",
+    `
     listen = "127.0.0.1:0"
     outbound.allow = ["127.0.0.1"]
     auth.api_keys = [{ key = "${KEY}", tenant = "acme", owner = "ann" }]
@@ -23,7 +25,8 @@ function shop(t, more = "") {
     worker = ["node", ${JSON.stringify(inRepository("tests/sdk/console/agent.mjs"))}]
     skills.order.price = "$0.05"
     skills.spill.price = "$0.01"
-    skills.echo.description = ${JSON.stringify(MARKUP)}`);
+    skills.echo.description = ${JSON.stringify(MARKUP)}`,
+  );
   return place;
 }
 
@@ -113,7 +116,11 @@ test("markup stays text, commands are quoted, and the exported page holds no sec
   const place = shop(t);
   const { link, url } = await place.start("serve", "--console");
   const receiver = await listening(t, (_, response) => response.writeHead(500).end());
-  const webhook = { url: `${receiver}/hook-path`, token: "hook-token", authentication: { scheme: "Bearer", credentials: "hook-key" } };
+  const webhook = {
+    url: `${receiver}/hook-path`,
+    token: "hook-token",
+    authentication: { scheme: "Bearer", credentials: "hook-key" },
+  };
   const task = await send(url, "echo", MARKUP, KEY, { taskPushNotificationConfig: webhook });
 
   const page = await place.open(link);
@@ -126,7 +133,10 @@ test("markup stays text, commands are quoted, and the exported page holds no sec
   assert.ok((await place.shell(curl, { KEY })).stdout.includes(JSON.stringify(awkward)));
 
   const { stdout: snapshot } = await place.shell("fondaco describe --json");
-  place.write("odd.json", snapshot.replace('"name":"cafe"', () => `"name":${JSON.stringify(MARKUP)}`));
+  place.write(
+    "odd.json",
+    snapshot.replace('"name":"cafe"', () => `"name":${JSON.stringify(MARKUP)}`),
+  );
   await follow(page, "Tasks");
   await follow(page, MARKUP);
   await sees(page, "retrying");
@@ -143,7 +153,8 @@ test("markup stays text, commands are quoted, and the exported page holds no sec
   await follow(exported, "Mesh");
   await follow(exported, MARKUP);
   await sees(exported, `Around ${MARKUP}`);
-  for (const each of [page, exported]) assert.deepEqual(await each.evaluate(() => [window.ran, document.images.length]), [undefined, 0]);
+  for (const each of [page, exported])
+    assert.deepEqual(await each.evaluate(() => [window.ran, document.images.length]), [undefined, 0]);
   const html = readFileSync(place.path("hub.html"), "utf8");
   for (const secret of [task.id, task.contextId, KEY]) assert.ok(secret && !html.includes(secret), secret);
 });
@@ -155,7 +166,8 @@ test("only the token opens the console, and no other site can drive it", async (
   const { link, url, output } = await place.start("serve");
   assert.ok(!output.includes(token));
   const { id } = await send(url, "wait", "on", KEY, { returnImmediately: true });
-  const statusOf = (address, headers) => once(get(address, { headers, agent: false }), "response").then(([it]) => it.resume().statusCode);
+  const statusOf = (address, headers) =>
+    once(get(address, { headers, agent: false }), "response").then(([it]) => it.resume().statusCode);
   const authorization = `Bearer ${token}`;
   for (const [address, headers, status] of [
     [link, {}, 401],
@@ -164,15 +176,22 @@ test("only the token opens the console, and no other site can drive it", async (
     [link, { authorization, host: "rebound.example" }, 403],
     [link, { authorization, origin: "http://127.0.0.1:1" }, 403],
     [`${url}/`, { authorization }, 404],
-  ]) assert.equal(await statusOf(`${address}api/tasks`, headers), status, JSON.stringify(headers));
+  ])
+    assert.equal(await statusOf(`${address}api/tasks`, headers), status, JSON.stringify(headers));
 
   const foreign = await place.open(await listening(t, (_, response) => response.end()), { isForeign: true });
-  const outcomes = await foreign.evaluate(async (given) => {
-    const post = (more) => fetch(`${given.link}api/cancel`, { method: "POST", body: JSON.stringify({ id: given.id }), ...more });
-    const frame = Object.assign(document.createElement("iframe"), { src: given.link });
-    await new Promise((resolve) => document.body.appendChild(frame).addEventListener("load", resolve));
-    return (await Promise.allSettled([post({ headers: { authorization: given.authorization } }), post({ mode: "no-cors" })])).map((it) => it.status);
-  }, { link, id, authorization });
+  const outcomes = await foreign.evaluate(
+    async (given) => {
+      const post = (more) =>
+        fetch(`${given.link}api/cancel`, { method: "POST", body: JSON.stringify({ id: given.id }), ...more });
+      const frame = Object.assign(document.createElement("iframe"), { src: given.link });
+      await new Promise((resolve) => document.body.appendChild(frame).addEventListener("load", resolve));
+      return (
+        await Promise.allSettled([post({ headers: { authorization: given.authorization } }), post({ mode: "no-cors" })])
+      ).map((it) => it.status);
+    },
+    { link, id, authorization },
+  );
   assert.deepEqual(outcomes, ["rejected", "rejected"]);
   assert.equal(await foreign.frames()[1].locator(".brand").count(), 0);
 
@@ -185,7 +204,9 @@ test("only the token opens the console, and no other site can drive it", async (
 
 test("the mesh example's tree opens, and a broken record line is named", async (t) => {
   const place = new Place(t);
-  await run(inRepository("examples/mesh/run"), [place.folder], { env: { ...place.env, FONDACO, DESK: inRepository("target/debug/examples/desk") } });
+  await run(inRepository("examples/mesh/run"), [place.folder], {
+    env: { ...place.env, FONDACO, DESK: inRepository("target/debug/examples/desk") },
+  });
   const lines = readFileSync(place.path("planner.jsonl"), "utf8").split("\n");
   place.write("planner.jsonl", `\uFEFF${[lines[0].slice(0, 40), "", ...lines].join("\r\n")}`);
   place.write("library.json", readFileSync(place.path("library.json"), "utf8").replaceAll('"look"', '"peek"'));
@@ -197,15 +218,28 @@ test("the mesh example's tree opens, and a broken record line is named", async (
   await follow(page, "Execution trees");
   await follow(page, "desk / research");
   await sees(page.locator(".tree"), "5 runs");
-  const runs = await page.locator(".tree tbody tr").evaluateAll((rows) =>
-    rows.map(({ cells }) => `${cells[0].firstChild.style.getPropertyValue("--depth")} ${cells[0].innerText.trim()} ${cells[4].innerText}`));
-  assert.deepEqual(runs, ["0 desk / research $0.085", "1 planner / plan $0.085", ...Array(3).fill("2 library / look $0.025")]);
+  const runs = await page
+    .locator(".tree tbody tr")
+    .evaluateAll((rows) =>
+      rows.map(
+        ({ cells }) =>
+          `${cells[0].firstChild.style.getPropertyValue("--depth")} ${cells[0].innerText.trim()} ${cells[4].innerText}`,
+      ),
+    );
+  assert.deepEqual(runs, [
+    "0 desk / research $0.085",
+    "1 planner / plan $0.085",
+    ...Array(3).fill("2 library / look $0.025"),
+  ]);
 
   await follow(page, "Health");
   await sees(page.getByRole("row", { name: /^planner/ }), "limit.mesh-loop");
   await follow(page, "Blast Radius");
   await sees(page, "federation.missing-target");
-  assert.match(await page.locator("main dl").innerText(), /Direct callers\s+planner \/ plan\s+2 calls away\s+desk \/ hurry\s+desk \/ research\s+3 calls/);
+  assert.match(
+    await page.locator("main dl").innerText(),
+    /Direct callers\s+planner \/ plan\s+2 calls away\s+desk \/ hurry\s+desk \/ research\s+3 calls/,
+  );
   await follow(page, "Radar");
   await sees(page.getByRole("row", { name: /^summarise/ }), "$0.075");
 });

@@ -17,14 +17,26 @@ export const run = promisify(execFile);
 
 const NAMES = ["chromium", "chromium-browser", "google-chrome"];
 const browser = await chromium.launch({
-  executablePath: NAMES.flatMap((name) => process.env.PATH.split(delimiter).map((it) => join(it, name))).find(existsSync),
-  args: ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"],
+  executablePath: NAMES.flatMap((name) => process.env.PATH.split(delimiter).map((it) => join(it, name))).find(
+    existsSync,
+  ),
+  args: [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ],
 });
 after(() => browser.close());
 
 export class Place {
   folder = mkdtempSync(join(tmpdir(), "fondaco-console-"));
-  env = { ...process.env, XDG_STATE_HOME: this.folder, PATH: inRepository("target/debug") + delimiter + process.env.PATH };
+  env = {
+    ...process.env,
+    XDG_STATE_HOME: this.folder,
+    PATH: inRepository("target/debug") + delimiter + process.env.PATH,
+  };
   #children = [];
   #pages = [];
   /** Uncaught errors, refusals by the content security policy, and requests to anywhere else. */
@@ -42,7 +54,8 @@ export class Place {
 
   path = (name) => join(this.folder, name);
   write = (name, content) => writeFileSync(this.path(name), content);
-  shell = (script, env) => run("sh", ["-c", script], { cwd: this.folder, env: { ...this.env, ...env }, maxBuffer: 32 << 20 });
+  shell = (script, env) =>
+    run("sh", ["-c", script], { cwd: this.folder, env: { ...this.env, ...env }, maxBuffer: 32 << 20 });
 
   /** Starts `fondaco`, and waits for the console's link. */
   start(...words) {
@@ -66,7 +79,10 @@ export class Place {
     const isOwn = (url) => url.startsWith(link.split("#")[0]) || url.startsWith("data:");
     if (!isForeign) {
       page.on("pageerror", (error) => this.#mishaps.push(error.stack));
-      page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && this.#mishaps.push(line.text()));
+      page.on(
+        "console",
+        (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && this.#mishaps.push(line.text()),
+      );
       page.on("request", (request) => isOwn(request.url()) || this.#mishaps.push(request.url()));
     }
     await page.goto(link);

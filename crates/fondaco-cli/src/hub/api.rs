@@ -19,6 +19,8 @@ use super::relay::{Relay, Relayed};
 
 pub(super) struct Console {
     pub(super) operator: Operator,
+    /// Otherwise the operator's is an empty stand-in, and there are only files.
+    pub(super) has_store: bool,
     pub(super) federation: Arc<Federation>,
     /// What could not be read.
     pub(super) notices: Vec<String>,
@@ -34,7 +36,7 @@ impl Console {
         match name {
             "about" => Ok(json!({
                 "version": env!("CARGO_PKG_VERSION"), "notices": self.notices, "server": self.relay.url(),
-                "isInServer": operator.agents().is_some(),
+                "isInServer": operator.is_in_server(), "hasStore": self.has_store,
             })),
             "overview" => operator.overview(filter).await,
             "tasks" => operator.tasks(filter).await,

@@ -17,7 +17,7 @@ const ID_LENGTH: usize = 36;
 
 pub(super) async fn page(console: &Console) -> Result<String> {
     console.operator.read_all().await?;
-    let about = json!({"exportedAt": Timestamp::from(Micros::now()), "notices": console.notices});
+    let about = json!({"exportedAt": Timestamp::from(Micros::now()), "notices": console.notices, "hasStore": console.has_store});
     let mut views = Map::from_iter([("about".into(), about), ("mesh".into(), console.view("mesh", "").await?)]);
     for query in ["range=hour", "range=day", "range=week", "range=month"] {
         views.insert(format!("overview?{query}"), console.view("overview", query).await?);

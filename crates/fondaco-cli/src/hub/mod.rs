@@ -84,15 +84,15 @@ impl Subject {
     async fn open(&self, config: &Config, server: Option<String>) -> Result<Console> {
         let (mut federation, mut notices) = files::read(&self.places).await;
         let store = self.sources.store(config)?;
-        let operator = match Operator::open(&store).await {
+        let (operator, has_store) = match Operator::open(&store).await {
             // Files alone make a mesh.
             Err(StartError::Store { cause: StoreError::Missing, location })
                 if !self.places.is_empty() && !self.sources.names_store() =>
             {
                 notices.extend(self.sources.has_config().then(|| format!("{location}: there is no store yet")));
-                Operator::open("memory").await?
+                (Operator::open("memory").await?, false)
             }
-            opened => opened?,
+            opened => (opened?, true),
         };
         if !config.agent_ids().is_empty() {
             match own_applications(&self.sources).await {
@@ -102,7 +102,7 @@ impl Subject {
         }
         notices.iter().for_each(|notice| eprintln!("fondaco: {}", harmless(notice)));
         let relay = Relay::new(&server.unwrap_or_else(|| config.own_url()));
-        Ok(Console { operator, federation: Arc::new(federation), notices, relay })
+        Ok(Console { operator, has_store, federation: Arc::new(federation), notices, relay })
     }
 }
 

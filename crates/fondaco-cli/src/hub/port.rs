@@ -69,7 +69,7 @@ impl Port {
         server.once_listening(move |listening| {
             let (operator, relay) = (listening.operator(), Relay::new(&url.unwrap_or_else(|| listening.url())));
             self.announce();
-            let console = Console { operator, federation: Arc::default(), notices: Vec::new(), relay };
+            let console = Console { operator, has_store: true, federation: Arc::default(), notices: Vec::new(), relay };
             tokio::spawn(async {
                 self.serve(console).await.inspect_err(|error| tracing::error!(%error, "no console"))
             });

@@ -19,8 +19,11 @@ use parking_lot::Mutex;
 use crate::engine::store_failed;
 
 const BLOCK_ROWS: usize = 1024;
-/// How long a block goes unchecked, if it may well change and if only a purge or an operator would change it.
-const TRUSTED_FOR: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(1));
+/// The least time between two checks of a block.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+/// The time for each block of the index, so that checking costs the same at any size: if the block has open rows, and
+/// if only a purge or an operator would change it.
+const TRUSTED_PER_BLOCK: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(100));
 /// How long after its time a row is still expected to be committed.
 const LATENESS: Duration = Duration::from_secs(10);
 
@@ -95,9 +98,9 @@ impl<S: Source> Index<S> {
         let chosen = {
             let (blocks, now) = (self.blocks.lock(), Instant::now());
             let unread = blocks.values().rfind(|block| block.census.is_none());
-            let mut overdue = blocks.values().filter(|block| block.census.is_some() && block.due <= now);
+            let overdue = blocks.values().filter(|block| block.census.is_some() && block.due <= now);
             let newest = overdue.clone().next_back().filter(|block| block.period.until == Period::ALWAYS.until);
-            [unread, newest.or_else(|| overdue.by_ref().min_by_key(|block| block.due))].map(|it| Some(it?.period.from))
+            [unread, newest.or_else(|| overdue.min_by_key(|block| block.due))].map(|it| Some(it?.period.from))
         };
         for moment in chosen.into_iter().flatten() {
             self.refresh(moment).await?;
@@ -122,7 +125,7 @@ impl<S: Source> Index<S> {
         let is_same = old.census.is_some()
             && (later.until != Period::ALWAYS.until || self.source.read(later, 1, &[]).await?.is_empty())
             && old.census == Some(self.store.census(S::KEPT, old.period).await.map_err(store_failed)?);
-        let made = if is_same { vec![Block { due: Self::next_check(&old), ..old }] } else { self.read(old).await? };
+        let made = if is_same { vec![Block { due: self.next_check(&old), ..old }] } else { self.read(old).await? };
         self.blocks.lock().extend(made.into_iter().map(|block| (block.period.from, block)));
         Ok(())
     }
@@ -146,18 +149,22 @@ impl<S: Source> Index<S> {
         if period.until == Period::ALWAYS.until && found.len() >= BLOCK_ROWS / 2 {
             period.until = after(&found[0].0);
             let (period, census) = (Period { from: period.until, ..old.period }, Some(Census::default()));
-            made.push(Block { period, rows: Arc::default(), census, due: Instant::now() + TRUSTED_FOR.0 });
+            made.push(Block { period, rows: Arc::default(), census, due: Instant::now() + TRUSTED_FOR });
         }
         found.sort_unstable_by_key(|(row, _)| std::cmp::Reverse(S::place(row)));
         let census = Some(Census { count: found.len() as u64, changes: found.iter().map(|it| it.1).sum() });
         let block = Block { period, rows: found.into_iter().map(|it| it.0).collect(), census, due: old.due };
-        made.push(Block { due: Self::next_check(&block), ..block });
+        made.push(Block { due: self.next_check(&block), ..block });
         Ok(made)
     }
 
-    fn next_check(block: &Block<S::Row>) -> Instant {
-        let may_change = block.period.until > Micros::now().minus(LATENESS) || block.rows.iter().any(S::is_open);
-        Instant::now() + if may_change { TRUSTED_FOR.0 } else { TRUSTED_FOR.1 }
+    fn next_check(&self, block: &Block<S::Row>) -> Instant {
+        let each = match block.period.until > Micros::now().minus(LATENESS) {
+            true => Duration::ZERO,
+            false if block.rows.iter().any(S::is_open) => TRUSTED_PER_BLOCK.0,
+            false => TRUSTED_PER_BLOCK.1,
+        };
+        Instant::now() + TRUSTED_FOR.max(each * self.blocks.lock().len() as u32)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use fondaco_pay::{Entry, Money, Stage, is_same};
 use fondaco_protocol::{Error, Micros, Timestamp};
-use fondaco_store::Period;
+use fondaco_store::{Period, TaskId};
 use serde_json::{Value, json};
 
 use super::{
@@ -22,6 +22,8 @@ const PAGE: usize = 50;
 const MOST_BALANCES: usize = 100;
 /// More payments than are ever made in one microsecond.
 const AT_ONE_TIME: usize = 1000;
+/// Longer than a payment can be older than the task that it comes with.
+const BEFORE_ITS_TASK: Duration = Duration::from_hours(1);
 
 fn total_of(stage: Stage) -> Option<usize> {
     Stage::TOTALS.iter().position(|total| total.2.contains(&stage))
@@ -40,11 +42,14 @@ impl Operator {
         Ok(shown)
     }
 
-    pub(super) async fn payments_of(&self, task: u64) -> Result<Vec<Value>, Error> {
+    pub(super) async fn payments_of(&self, task: TaskId) -> Result<Vec<Value>, Error> {
         self.0.payments.catch_up().await?;
-        let rows = self.0.payments.rows();
-        self.payments_in(aside(move || rows.iter().filter(|row| row.task == task).take(PAGE).copied().collect()).await?)
-            .await
+        let (rows, execution) = (self.0.payments.rows(), execution_in(&task.execution_id()));
+        let find = move || {
+            let since_then = rows.iter().take_while(|row| row.created > task.made().minus(BEFORE_ITS_TASK));
+            since_then.filter(|row| Some(row.task) == execution).take(PAGE).copied().collect()
+        };
+        self.payments_in(aside(find).await?).await
     }
 
     async fn payments_in(&self, rows: Vec<PaymentRow>) -> Result<Vec<Value>, Error> {

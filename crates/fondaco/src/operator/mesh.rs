@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use fondaco_mesh::{
     Record,
-    contracts::{Application, check},
+    contracts::{Application, Code, check},
     hub::{Forest, Graph, Health, Run, Tree, blast_radius, radar},
 };
 use fondaco_protocol::Error;
@@ -68,6 +68,8 @@ fn mesh(desk: &Desk, federation: &Federation, execution: Option<&str>) -> Value 
 
     let (graph, mut report) =
         (Graph::new(&applications, &records, health.keys().copied()), check(&applications, &[], false));
+    // A console often has only some of the snapshots, which breaks nothing.
+    report.problems.iter_mut().for_each(|problem| problem.is_warning |= problem.code == Code::MissingSnapshot);
     report.problems.sort_by_key(|problem| problem.is_warning);
     let impacts = report.problems.iter().take(MOST_LISTED).map(|problem| {
         let reached = blast_radius(problem, &graph).reached;

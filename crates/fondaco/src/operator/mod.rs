@@ -135,9 +135,9 @@ impl Operator {
         Ok(())
     }
 
-    /// The ids of the server's agents, if it is in this process.
-    pub fn agents(&self) -> Option<Vec<String>> {
-        Some(self.0.engine.as_ref()?.setup().agents.iter().map(|agent| agent.id.clone()).collect())
+    /// Whether the store's server is in this process.
+    pub fn is_in_server(&self) -> bool {
+        self.0.engine.is_some()
     }
 
     /// Cancels a task, whoever's it is. Says `false` if its server is another process, which alone may do that.

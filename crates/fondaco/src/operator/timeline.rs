@@ -5,11 +5,11 @@ use fondaco_protocol::{Content, Error, Event, Message, Metadata, Part, Timestamp
 use fondaco_store::{Entry, Record, Span, Store, Webhook};
 use serde_json::{Value, json};
 
-use super::{Operator, execution_in, tasks::summary};
+use super::{Operator, tasks::summary};
 use crate::engine::{WebhookSettings, read_log, store_failed};
 
-/// How much of one part is shown.
-const MOST_BYTES: usize = 64 << 10;
+/// How much of one part is shown. The chunks of one page, joined, are less.
+const MOST_BYTES: usize = 1 << 20;
 
 impl Operator {
     /// A task, with some of its events after the one numbered `after`. Ask again from `through` until that is `length`.
@@ -22,7 +22,7 @@ impl Operator {
         shown["length"] = task.seq.into();
         shown["events"] = events(entries).into();
         shown["webhooks"] = webhooks.iter().map(|webhook| delivery(webhook, task.seq)).collect();
-        shown["payments"] = self.payments_of(execution_in(execution).unwrap_or_default()).await?.into();
+        shown["payments"] = self.payments_of(task.identity.id).await?.into();
         shown["origin"] = json!(record.origin.map(|it| {
             json!({"application": it.application, "workflow": it.origin.workflow.name, "verified": it.verified})
         }));
