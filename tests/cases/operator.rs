@@ -106,6 +106,17 @@ async fn a_long_log_comes_in_pages_and_is_searched_across_chunks(place: Place) {
     assert!(!operator.cancel(id).await.unwrap(), "only a store's server may write to its tasks");
 }
 
+#[tokio::test]
+async fn a_damaged_task_is_listed_as_such_beside_the_rest() {
+    let place = Place::sqlite();
+    let (store, owner) = (&*open(&place).await, scope("", "ann"));
+    commit(store, whole(store, &task(&owner, Micros::now()), "sound", TaskState::Completed)).await;
+    // No log can begin with its end.
+    commit(store, write(store, &task(&owner, Micros(1)), After::Nothing, TaskState::Completed, Micros(1))).await;
+    let listed = all_pages(&Operator::open(&place.store).await.unwrap(), json!({})).await;
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| &it["state"])), ["completed", "unreadable"]);
+}
+
 #[test]
 fn the_operators_port_is_loopback_only_and_its_token_is_not_short() {
     let place = Place::sqlite();

@@ -21,7 +21,8 @@ serve({
     while (!existsSync("go")) await sleep(10);
     yield `${turn.saved.drink}, coming up.`;
   }),
-  async spill() {
+  async *spill() {
+    yield "Pouring.";
     throw new Fail("The pot is empty.");
   },
   async wait(_text, turn) {

@@ -84,6 +84,9 @@ test("a paid skill is run from its form, asks, streams, and its payment is found
   await page.keyboard.press("1");
   await sees(page.getByRole("row", { name: /^acme/ }), "50%");
   assert.match(await page.locator(".stats").innerText(), /Tasks\s+2\s.*1 failed.*Earned\s+0\.05 USDC/s);
+  await follow(page, "Ledger");
+  await follow(page, "For review");
+  await sees(page.locator(".payments [open]"), /fondaco ledger keep \w{32}/);
 });
 
 test("a task is canceled from the server's console, and from one beside the server", async (t) => {
@@ -122,6 +125,9 @@ test("markup stays text, commands are quoted, and the exported page holds no sec
     authentication: { scheme: "Bearer", credentials: "hook-key" },
   };
   const task = await send(url, "echo", MARKUP, KEY, { taskPushNotificationConfig: webhook });
+
+  // In JSON, the form feed's escape would read as the start of a UUID.
+  await send(url, "echo", `\f${task.id.slice(1)} \b${task.id}`, KEY);
 
   const page = await place.open(link);
   await choose(page, "echo");

@@ -2,7 +2,10 @@
 
 use axum::{
     extract::Path,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        StatusCode,
+        header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    },
     response::{Html, IntoResponse, Response},
 };
 
@@ -33,15 +36,21 @@ pub(super) const MODULES: &[(&str, &str)] = files![
     "try.js",
 ];
 
+/// The content security policy that the live and the exported page share.
+pub(super) const POLICY: &str =
+    "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
+
 /// The page, with this at the end of its head.
 pub(super) fn document(head: &str) -> String {
     include_str!("../../page/index.html").replacen("</head>", &format!("{head}</head>"), 1)
 }
 
-pub(super) async fn index() -> Html<String> {
+pub(super) async fn index() -> impl IntoResponse {
     let styles =
         String::from_iter(STYLES.iter().map(|(name, _)| format!(r#"<link rel="stylesheet" href="page/{name}">"#)));
-    Html(document(&format!(r#"{styles}<script type="module" src="page/main.js"></script>"#)))
+    let page = document(&format!(r#"{styles}<script type="module" src="page/main.js"></script>"#));
+    let policy = format!("{POLICY}; script-src 'self'; style-src 'self'; connect-src 'self'; frame-ancestors 'none'");
+    ([(CONTENT_SECURITY_POLICY, policy)], Html(page))
 }
 
 pub(super) async fn file(Path(name): Path<String>) -> Response {

@@ -17,7 +17,9 @@ const ID_LENGTH: usize = 36;
 
 pub(super) async fn page(console: &Console) -> Result<String> {
     console.operator.read_all().await?;
-    let about = json!({"exportedAt": Timestamp::from(Micros::now()), "notices": console.notices, "hasStore": console.has_store});
+    let about = json!({
+        "exportedAt": Timestamp::from(Micros::now()), "notices": console.notices, "hasStore": console.has_store,
+    });
     let mut views = Map::from_iter([("about".into(), about), ("mesh".into(), console.view("mesh", "").await?)]);
     for query in ["range=hour", "range=day", "range=week", "range=month"] {
         views.insert(format!("overview?{query}"), console.view("overview", query).await?);
@@ -32,7 +34,7 @@ pub(super) async fn page(console: &Console) -> Result<String> {
     );
     views.extend([("tasks".into(), tasks), ("ledger".into(), ledger)]);
 
-    let mut size = embedded(&views).len();
+    let mut size: usize = views.values().map(|view| embedded(view).len()).sum();
     ensure!(size <= VIEW_BYTES, "the page would be larger than 16 MB; name fewer records");
     for id in ids {
         let task = match console.operator.task(&id, 0).await {
@@ -45,7 +47,7 @@ pub(super) async fn page(console: &Console) -> Result<String> {
             views.insert(key, task);
         }
     }
-    Ok(assets::document(&head(&embedded(&views))))
+    Ok(assets::document(&head(&embedded(&views.into()))))
 }
 
 /// The first pages of a view as one, whose `next` says only whether there is more.
@@ -62,10 +64,23 @@ async fn pages(console: &Console, view: &str, list: &str) -> Result<Value> {
     Ok(all)
 }
 
-/// JSON that cannot end its `<script>`. Callers and agents can quote ids of tasks and contexts, so all that looks like one
-/// becomes its hash, which for a task is its execution id.
-fn embedded(value: &impl serde::Serialize) -> String {
-    let text = serde_json::to_string(value).unwrap_or_default().replace('<', "\\u003c");
+/// JSON that cannot end its `<script>`.
+fn embedded(view: &Value) -> String {
+    without_ids(view).to_string().replace('<', "\\u003c")
+}
+
+fn without_ids(value: &Value) -> Value {
+    match value {
+        Value::String(text) => hash_ids(text).into(),
+        Value::Array(items) => items.iter().map(without_ids).collect(),
+        Value::Object(members) => members.iter().map(|(key, value)| (hash_ids(key), without_ids(value))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// Callers and agents can quote ids of tasks and contexts, so all that looks like one becomes its hash, which for a task
+/// is its execution id.
+fn hash_ids(text: &str) -> String {
     let (mut kept, mut copied) = (String::with_capacity(text.len()), 0);
     for start in text.match_indices('-').filter_map(|(dash, _)| dash.checked_sub(8)) {
         if let Some(id) = text.get(start..start + ID_LENGTH).filter(|_| start >= copied).and_then(TaskId::parse) {
@@ -84,8 +99,9 @@ fn head(views: &str) -> String {
         (format!("page/{name}"), format!("data:text/javascript;charset=utf-8;base64,{code}").into())
     }));
     let (styles, map) = (String::from_iter(assets::STYLES.iter().map(|file| file.1)), json!({"imports": imports}));
+    let policy = format!("{}; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'", assets::POLICY);
     format!(
-        r#"<meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'">
+        r#"<meta http-equiv="Content-Security-Policy" content="{policy}">
 <style nonce="{nonce}">{styles}</style>
 <script type="application/json" id="views">{views}</script>
 <script type="importmap" nonce="{nonce}">{map}</script>

@@ -94,6 +94,9 @@ impl Subject {
             }
             opened => (opened?, true),
         };
+        if store == "memory" {
+            notices.push("the store is in its server's memory, where only `fondaco serve --console` can see it".into());
+        }
         if !config.agent_ids().is_empty() {
             match own_applications(&self.sources).await {
                 Ok(own) => federation.applications.extend(own),

@@ -50,8 +50,9 @@ impl Figures<'_> {
     fn shown(&self, name: &str) -> Value {
         let Self { completed, failed, canceled, open, durations, spent, earned } = self;
         json!({
-            "name": name, "tasks": self.tasks(), "completed": completed, "failed": failed, "canceled": canceled, "open": open,
-            "p50Ms": durations.percentile(50), "p95Ms": durations.percentile(95), "spent": spent, "earned": earned,
+            "name": name, "tasks": self.tasks(), "completed": completed, "failed": failed, "canceled": canceled,
+            "open": open, "p50Ms": durations.percentile(50), "p95Ms": durations.percentile(95),
+            "spent": spent, "earned": earned,
         })
     }
 }

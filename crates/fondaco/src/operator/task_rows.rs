@@ -18,6 +18,8 @@ use crate::{
 
 /// Of tasks with an origin, calls or steps, so many of the newest keep their whole records.
 pub(super) const MOST_RECORDS: usize = 10_000;
+/// The state of a task whose log is damaged.
+pub(super) const UNREADABLE: &str = "unreadable";
 const SPEND_DECIMALS: u8 = 9;
 
 #[derive(Clone, Copy)]
@@ -87,7 +89,7 @@ impl TaskSource {
             Ok((record, state)) => (Some(record), state),
             Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
             // It is damaged or has just been purged, which must not keep the others from being read.
-            Err(_) => (None, "unreadable"),
+            Err(_) => (None, UNREADABLE),
         };
         let (status, code) = record.as_ref().map_or((Status::Failed, None), |it| (it.status, it.code.clone()));
         let (agent, tenant, skill) = (scope.agent.clone(), scope.tenant.clone(), task.identity.skill.to_string());

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use fondaco_protocol::{Content, Error, ErrorKind, Event, Part};
+use fondaco_protocol::{Content, Error, ErrorKind, Event, Part, Timestamp};
 use fondaco_store::{Period, Record, Store};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::{
     Filter, Operator, cursor_at, execution_in,
     index::{Source, fingerprint},
     overview::choices,
-    task_rows::{TaskRow, TaskSource, standing},
+    task_rows::{TaskGroup, TaskRow, TaskSource, UNREADABLE, standing},
     timeline::entries_after,
 };
 use crate::engine::store_failed;
@@ -38,7 +38,7 @@ impl Operator {
                 && owner.is_none_or(|it| it == row.owner)
                 && TaskSource::place(row) < start
         };
-        let (mut found, mut next) = (Vec::new(), None);
+        let (mut found, mut misses, mut next) = (Vec::new(), 0, None);
         'blocks: for block in &rows.blocks {
             let candidates = Vec::from_iter(block.iter().filter(fits));
             let mut at_hand = HashMap::default();
@@ -57,10 +57,13 @@ impl Operator {
                 match async { listed(&*desk.store, task?, words.as_deref()).await.transpose() }.await {
                     Some(Ok(line)) => found.push(line),
                     Some(Err(error)) if error.kind == ErrorKind::Unavailable => return Err(error),
-                    // It has been purged meanwhile, or is damaged.
-                    Some(Err(_)) | None => {}
+                    Some(Err(error)) if error.kind == ErrorKind::Internal && words.is_none() => {
+                        found.push(unreadable(row, &groups[row.group as usize]));
+                    }
+                    // It does not fit after all, or has been purged meanwhile.
+                    Some(Err(_)) | None => misses += 1,
                 }
-                if found.len() == PAGE || (words.is_some() && began.elapsed() > SEARCH_TIME) {
+                if found.len() == PAGE || (misses > PAGE && began.elapsed() > SEARCH_TIME) {
                     next = Some(TaskSource::place(row));
                     break 'blocks;
                 }
@@ -92,8 +95,18 @@ async fn listed(store: &dyn Store, task: Record, words: Option<&str>) -> Result<
     let mut line = summary(store, &task).await?.0;
     let first = task.opening.entries(task.opening.count(), false).next().and_then(Result::ok);
     let said = first.iter().flat_map(|entry| parts_of(&entry.event)).flat_map(text_of);
-    line["preview"] = String::from_iter(said.flat_map(str::chars).take(PREVIEW_CHARACTERS)).into();
+    let preview = String::from_iter(said.flat_map(str::chars).take(PREVIEW_CHARACTERS));
+    // An export could not tell that most of an id is one.
+    let is_cut = preview.chars().count() == PREVIEW_CHARACTERS;
+    line["preview"] = preview.trim_end_matches(|it: char| is_cut && (it.is_ascii_hexdigit() || it == '-')).into();
     Ok(Some(line))
+}
+
+fn unreadable(row: &TaskRow, TaskGroup { agent, skill, tenant, .. }: &TaskGroup) -> Value {
+    json!({
+        "id": row.id.execution_id(), "agent": agent, "skill": skill, "tenant": tenant, "owner": "?",
+        "state": UNREADABLE, "startedAt": Timestamp::from(row.id.made()), "durationMs": null,
+    })
 }
 
 /// What both a list and a task's own view say of it, and its execution record.

@@ -54,11 +54,15 @@ fn events(entries: Vec<Entry>) -> Vec<Value> {
             Event::Restarted { .. } => said("restart", None),
             Event::Output { mut artifact, append, .. } => {
                 let id = artifact.artifact_id;
-                let goes_on = |next: &Event| matches!(next, Event::Output { artifact, append: true, .. } if artifact.artifact_id == id);
+                let goes_on = |next: &Event| match next {
+                    Event::Output { artifact, append, .. } => *append && artifact.artifact_id == id,
+                    _ => false,
+                };
                 while let Some(Event::Output { artifact: more, .. }) = entries.next_if(goes_on) {
                     artifact.parts.extend(more.parts);
                 }
-                json!({"kind": "artifact", "id": id, "name": artifact.name, "append": append, "parts": parts(&artifact.parts)})
+                let parts = parts(&artifact.parts);
+                json!({"kind": "artifact", "id": id, "name": artifact.name, "append": append, "parts": parts})
             }
             Event::Noted(_) => continue,
         };
