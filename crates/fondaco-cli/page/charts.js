@@ -11,7 +11,7 @@ const [SLOT, HEIGHT, TICKS] = [10, 100, 4];
 /** The least round number that is no less than `most`, and whose half is round too. @param {number} most */
 function ceiling(most) {
   const power = 10 ** Math.floor(Math.log10(most || 1));
-  return power * ([1, 2, 4, 6, 8, 10].find((factor) => factor * power >= most) ?? 10);
+  return power * ([1, 1.2, 1.6, 2, 4, 6, 8, 10].find((factor) => factor * power >= most) ?? 10);
 }
 
 /** @param {Series[]} series @param {(value: number) => number} scale */

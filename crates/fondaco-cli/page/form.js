@@ -4,7 +4,10 @@
 import { shared } from "./api.js";
 import { h } from "./dom.js";
 
-/** `read` gives JSON text, or `undefined` for a field that is left out. @typedef {{ element: Child, read: () => string | undefined }} Field */
+/**
+ * `read` gives JSON text, or `undefined` for a field that is left out.
+ * @typedef {{ element: Child, read: () => string | undefined }} Field
+ */
 
 /** Deeper objects, and so recursive ones, are typed as JSON. */
 const DEEPEST = 3;

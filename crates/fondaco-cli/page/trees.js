@@ -40,7 +40,7 @@ export function trees({ query: { id } }, view) {
       aside,
       table(view.trees, [
         ["Root", link, "name"],
-        ["Outcome", ({ spans }) => outcome(spans[0])],
+        ["Outcome", ({ spans }) => [outcome(spans[0]), " ", spans[0].isUnverified && badge("unverified")]],
         [
           "Through",
           ({ spans }) => faint([...new Set(spans.slice(1).map((span) => span.application))].join(", ")),

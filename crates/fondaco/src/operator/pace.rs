@@ -21,14 +21,7 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 
 pub(super) async fn keep_reading(desk: Weak<Desk>) {
     while let Some(desk) = desk.upgrade() {
-        let (started, unwatched) = (Instant::now(), desk.viewed.lock().map_or(Duration::MAX, |at| at.elapsed()));
-        if unwatched > PATIENCE.1 {
-            desk.tasks.forget();
-            desk.tasks.source.records.lock().clear();
-            desk.payments.forget();
-            *desk.viewed.lock() = None;
-            return;
-        }
+        let (started, Some(unwatched)) = (Instant::now(), desk.unwatched_unless_forgotten()) else { return };
         // A failure has been logged, and the views report it too.
         let has_worked = unwatched < PATIENCE.0
             && desk.tasks.advance().await.unwrap_or(false) | desk.payments.advance().await.unwrap_or(false);
@@ -41,5 +34,18 @@ pub(super) async fn keep_reading(desk: Weak<Desk>) {
         };
         drop(desk);
         sleep(rest).await;
+    }
+}
+
+impl Desk {
+    /// How long ago the last view was. If that is too long, the indexes are dropped, and no view can begin meanwhile.
+    fn unwatched_unless_forgotten(&self) -> Option<Duration> {
+        let mut viewed = self.viewed.lock();
+        if viewed.take_if(|at| at.elapsed() > PATIENCE.1).is_some() {
+            self.tasks.forget();
+            self.tasks.source.records.lock().clear();
+            self.payments.forget();
+        }
+        viewed.map(|at| at.elapsed())
     }
 }
