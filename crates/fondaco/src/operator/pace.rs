@@ -22,8 +22,11 @@ const LONGEST_REST: Duration = Duration::from_secs(10);
 pub(super) async fn keep_reading(desk: Weak<Desk>) {
     while let Some(desk) = desk.upgrade() {
         let (started, Some(unwatched)) = (Instant::now(), desk.unwatched_unless_forgotten()) else { return };
+        // A server that shuts down closes its store.
+        let is_ready = desk.engine.as_ref().is_none_or(|engine| engine.readiness().is_ok());
         // A failure has been logged, and the views report it too.
-        let has_worked = unwatched < PATIENCE.0
+        let has_worked = is_ready
+            && unwatched < PATIENCE.0
             && desk.tasks.advance().await.unwrap_or(false) | desk.payments.advance().await.unwrap_or(false);
         let (took, lately) = (started.elapsed(), Micros::now().minus(BUSY.1));
         let is_busy = || desk.tasks.rows().iter().nth(BUSY.0).is_some_and(|row| row.id.made() > lately);
