@@ -37,6 +37,7 @@ mod identities;
 mod isolation;
 mod listing;
 mod mesh;
+mod operator;
 mod outages;
 mod outbound;
 mod payments;

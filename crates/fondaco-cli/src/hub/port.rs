@@ -24,12 +24,7 @@ use super::{
 };
 use crate::config::OperatorSettings;
 
-const HEADERS: [(&str, &str); 5] = [
-    (
-        "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; \
-         form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
-    ),
+const HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
     ("cross-origin-resource-policy", "same-origin"),
     ("referrer-policy", "no-referrer"),
@@ -70,7 +65,7 @@ impl Port {
         server.once_listening(move |listening| {
             let (operator, relay) = (listening.operator(), Relay::new(&url.unwrap_or_else(|| listening.url())));
             self.announce();
-            let console = Console { operator, federation: Arc::default(), notices: Vec::new(), relay };
+            let console = Console { operator, has_store: true, federation: Arc::default(), notices: Vec::new(), relay };
             tokio::spawn(async {
                 self.serve(console).await.inspect_err(|error| tracing::error!(%error, "no console"))
             });
