@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use ed25519_dalek::pkcs8::DecodePublicKey;
 use p256::ecdsa::signature::Verifier;
@@ -85,7 +86,9 @@ impl PublicKey {
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         match &self.0 {
             // The plain check passes any message under a key of small order.
-            Point::Ed25519(key) => signature.try_into().is_ok_and(|it| key.verify_strict(message, &it).is_ok()),
+            Point::Ed25519(key) => {
+                !key.is_weak() && UnparsedPublicKey::new(&ED25519, key).verify(message, signature).is_ok()
+            }
             Point::P256(key) => {
                 p256::ecdsa::Signature::from_slice(signature).is_ok_and(|it| key.verify(message, &it).is_ok())
             }

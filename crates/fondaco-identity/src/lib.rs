@@ -1,5 +1,6 @@
 //! Keys, DIDs, signed agent cards and signed requests. Nothing here uses the network.
 
+mod canonical;
 pub mod card;
 pub mod did;
 pub mod envelope;
@@ -12,6 +13,7 @@ pub mod secret;
 mod signer;
 
 pub use async_trait::async_trait;
+pub use canonical::canonical;
 pub use identity::{Identity, Key};
 pub use key::{Algorithm, PublicKey};
 pub use keyring::{Keyring, Source, Token};
@@ -30,8 +32,3 @@ impl From<&str> for Error {
 
 /// What the functions of this crate return.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// The RFC 8785 form of a value.
-fn canonical(value: &serde_json::Value) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).expect("a Value has no key or number that JSON cannot")
-}

@@ -1,6 +1,7 @@
 //! What makes signatures.
 
 use async_trait::async_trait;
+use aws_lc_rs::signature::Ed25519KeyPair;
 use p256::ecdsa::signature::Signer as _;
 
 use crate::{Algorithm, Error, PublicKey, Result, key::Point};
@@ -27,7 +28,8 @@ pub struct SecretKey {
 }
 
 enum Scalar {
-    Ed25519(ed25519_dalek::SigningKey),
+    /// The second form signs much faster.
+    Ed25519(ed25519_dalek::SigningKey, Ed25519KeyPair),
     P256(p256::ecdsa::SigningKey),
     Secp256k1(k256::ecdsa::SigningKey),
 }
@@ -42,14 +44,17 @@ impl SecretKey {
     pub fn new(algorithm: Algorithm, bytes: &[u8; 32]) -> Result<Self> {
         let out_of_range = |_| Error(format!("it is not a private key on {}", algorithm.curve()));
         let scalar = match algorithm {
-            Algorithm::Ed25519 => Scalar::Ed25519(bytes.into()),
+            Algorithm::Ed25519 => Scalar::Ed25519(
+                bytes.into(),
+                Ed25519KeyPair::from_seed_unchecked(bytes).expect("any 32 bytes are a seed"),
+            ),
             Algorithm::P256 => Scalar::P256(p256::ecdsa::SigningKey::from_slice(bytes).map_err(out_of_range)?),
             Algorithm::Secp256k1 => {
                 Scalar::Secp256k1(k256::ecdsa::SigningKey::from_slice(bytes).map_err(out_of_range)?)
             }
         };
         let public = PublicKey(match &scalar {
-            Scalar::Ed25519(key) => Point::Ed25519(key.verifying_key()),
+            Scalar::Ed25519(key, _) => Point::Ed25519(key.verifying_key()),
             Scalar::P256(key) => Point::P256(*key.verifying_key()),
             Scalar::Secp256k1(key) => Point::Secp256k1(*key.verifying_key()),
         });
@@ -58,7 +63,7 @@ impl SecretKey {
 
     pub(crate) fn reveal(&self) -> [u8; 32] {
         match &self.scalar {
-            Scalar::Ed25519(key) => key.to_bytes(),
+            Scalar::Ed25519(key, _) => key.to_bytes(),
             Scalar::P256(key) => key.to_bytes().into(),
             Scalar::Secp256k1(key) => key.to_bytes().into(),
         }
@@ -72,12 +77,12 @@ impl Signer for SecretKey {
     }
 
     fn ed25519_secret(&self) -> Option<[u8; 32]> {
-        matches!(self.scalar, Scalar::Ed25519(_)).then(|| self.reveal())
+        matches!(self.scalar, Scalar::Ed25519(..)).then(|| self.reveal())
     }
 
     async fn sign(&self, message: &[u8]) -> Result<[u8; 64]> {
         Ok(match &self.scalar {
-            Scalar::Ed25519(key) => key.sign(message).to_bytes(),
+            Scalar::Ed25519(_, key) => key.sign(message).as_ref().try_into().expect("it has 64 bytes"),
             Scalar::P256(key) => p256::ecdsa::Signature::to_bytes(&key.sign(message)).into(),
             Scalar::Secp256k1(key) => k256::ecdsa::Signature::to_bytes(&key.sign(message)).into(),
         })

@@ -44,7 +44,7 @@ pub fn hash_of_bytes(bytes: &[u8]) -> String {
 /// The same for the RFC 8785 form of a value. What has no such form hashes as no bytes.
 pub fn hash_of_json(value: &impl Serialize) -> String {
     // Through a `Value`, since JSON that is kept as text would be copied as it is.
-    let canonical = serde_json::to_value(value).and_then(|value| serde_json_canonicalizer::to_vec(&value));
+    let canonical = serde_json::to_value(value).map(|value| fondaco_identity::canonical(&value));
     hash_of_bytes(&canonical.unwrap_or_default())
 }
 

@@ -209,8 +209,8 @@ impl Followed {
                     news.extend(chunk.artifact.parts.iter().cloned().map(News::Output))
                 }
                 StreamResponse::StatusUpdate(update) if update.status.state == TaskState::Working => {
-                    let is_agents = |note: &&Box<Message>| !note.metadata.contains_key(keys::STATUS);
-                    news.extend(update.status.message.iter().filter(is_agents).cloned().map(News::Progress));
+                    let note = update.status.message.as_ref().filter(|note| !note.metadata.contains_key(keys::STATUS));
+                    news.extend(note.cloned().map(News::Progress));
                 }
                 _ => {}
             }

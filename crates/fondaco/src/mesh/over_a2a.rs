@@ -4,7 +4,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use fondaco_client::{Error, Escort, RemoteAgent, offer_of, receipt_of};
 use fondaco_mesh::{EXTENSION, Outcome, SKILLS_EXTENSION, Status, hash_of_json};
-use fondaco_protocol::{ErrorKind, Json, Message, Part, StreamResponse, Task};
+use fondaco_protocol::{ErrorKind, Json, Message, Part, SendMessageRequest, StreamResponse, Task};
 use serde_json::json;
 use tokio::{
     sync::SetOnce,
@@ -97,7 +97,11 @@ impl Errand {
     /// Sends the message, or takes up the task that it has led to, and follows that to the end of its turn.
     async fn follow(&self, agent: &RemoteAgent, message: Message, known: &SetOnce<String>) -> Ending {
         let mut stream = match known.get() {
-            None => agent.stream(message).await?,
+            None => {
+                let mut request = SendMessageRequest::from(message);
+                request.configuration.history_length = Some(0);
+                agent.stream(request).await?
+            }
             Some(id) => {
                 self.body_hash.get_or_init(|| hash_of_json(&message));
                 match agent.get(id).await? {
