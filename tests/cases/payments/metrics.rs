@@ -1,4 +1,4 @@
-//! What the metrics say of money.
+//! What the metrics and the console say of money.
 
 use fondaco_tests::*;
 use serde_json::json;
@@ -26,6 +26,10 @@ async fn what_is_owed_pending_and_left_for_gas_is_in_the_metrics(place: Place) {
     assert_eq!(seen[r#"refunds_owed_amount{network="base-sepolia",asset="USDC"}"#], 0.1);
     assert_eq!(seen[r#"turns_total{agent="priced",skill="run",status="failed"}"#], 3.0);
     assert!(seen["oldest_pending_payment_seconds"] > 0.0 && 0.0 < seen[gas] && seen[gas] < before, "{seen:?}");
+    for (total, count) in [("pending", 1), ("refundsOwed", 2), ("earned", 1)] {
+        let view = operator.ledger(serde_json::from_value(json!({"state": total})).unwrap()).await.unwrap();
+        assert_eq!(view["payments"].as_array().unwrap().len(), count, "{view}");
+    }
 
     market.chain.ask("evm_setAutomine", json!([true])).await;
     market.chain.ask("evm_mine", json!([])).await;
