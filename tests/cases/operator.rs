@@ -103,6 +103,16 @@ async fn a_long_log_comes_in_pages_and_is_searched_across_chunks(place: Place) {
     }
     assert!(pages > 1 && text == counted(30_000), "{pages} pages, {} bytes", text.len());
     assert_eq!(all_pages(&operator, json!({"search": "998,999,1000,1001"})).await.len(), 1);
+    let order = new_id();
+    let pieces = format!("say {}; progress busy; say {}", &order[..20], &order[20..]);
+    let split = client.send(message(pieces)).await;
+    assert!(operator.task(split["id"].as_str().unwrap(), 0).await.unwrap().to_string().contains(&order));
+    let escaped = json!({"message": with(message("@mirror"), "parts", json!([{"data": "CITY"}]))});
+    let body = crate::doors::rpc("SendMessage", escaped).to_string().replace("CITY", "Z\\u00fcrich");
+    Client::answer(client.post().body(body)).await.unwrap();
+    for search in [&order, "zürich"] {
+        assert_eq!(all_pages(&operator, json!({"search": search})).await.len(), 1, "{search}");
+    }
     assert!(!operator.cancel(id).await.unwrap(), "only a store's server may write to its tasks");
 }
 

@@ -67,7 +67,7 @@ serve(work)";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_turn_is_one_span_and_neither_spans_nor_logs_have_what_was_said() {
-    let (place, collector, url) = (Place::sqlite(), Receiver::start(|_| 200, "").await, free_url());
+    let (place, collector, url) = (Place::sqlite(), Receiver::start(|_| 401, "").await, free_url());
     let package = concat!(env!("CARGO_MANIFEST_DIR"), "/../packages/python");
     place.write("fondaco.toml", FRONT.replace("LISTEN", &url[7..]).replace("PACKAGE", package));
     place.write("front.py", WORKER);
@@ -102,6 +102,7 @@ async fn each_turn_is_one_span_and_neither_spans_nor_logs_have_what_was_said() {
 
     let lines = Vec::from_iter(server.log().lines().map(|line| line.parse::<Value>().unwrap()));
     assert!(lines.iter().any(|line| line["task"] == execution(&failed) && line["level"] != "INFO"), "{lines:?}");
+    assert!(server.log().contains("spans are being lost"), "the collector has refused them");
     for secret in ["my secret", "hunter2", task["id"].as_str().unwrap(), failed["id"].as_str().unwrap()] {
         assert!(!json!([lines, spans]).to_string().contains(secret), "{secret}");
     }

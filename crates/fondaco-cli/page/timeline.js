@@ -16,7 +16,15 @@ function indented(json) {
     if (token === "}" || token === "]") depth -= 1;
     if (token === "{" || token === "[" || token === ",") return token + newLine();
     if (token === "}" || token === "]") return newLine() + token;
-    return token === ":" ? ": " : token.trim();
+    return token === ":" ? ": " : readable(token.trim());
+  });
+}
+
+/** A string's escapes as their characters, but for those that JSON needs. @param {string} token */
+function readable(token) {
+  return token.replaceAll(/\\u([\da-f]{4})|\\./gi, (escape, digits) => {
+    const code = Number.parseInt(digits, 16);
+    return code > 0xa0 ? String.fromCharCode(code) : escape;
   });
 }
 

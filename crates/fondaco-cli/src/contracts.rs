@@ -150,6 +150,11 @@ fn read_file(file: &Path) -> Result<Vec<Application>, Problem> {
 }
 
 async fn read_card(url: &str) -> Result<Application, Problem> {
-    let agent = Client::new().discover(url).await.map_err(|error| Problem::unreadable(url, error.to_string()))?;
-    Application::of_card(url, &serde_json::json!(agent.card()))
+    // Reports are passed around, and a URL's user and query can be secrets.
+    let shown = url::Url::parse(url).map_or("a URL".into(), |it| it.origin().ascii_serialization() + it.path());
+    let unreadable = |error: fondaco::client::Error| {
+        let query = url.split_once('?').map_or("\0", |(_, query)| query);
+        Problem::unreadable(&shown, error.to_string().replace(query, ""))
+    };
+    Application::of_card(&shown, &serde_json::json!(Client::new().discover(url).await.map_err(unreadable)?.card()))
 }

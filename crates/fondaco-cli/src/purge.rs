@@ -69,6 +69,6 @@ pub(crate) async fn run(Arguments { sources, owner, tenant, yes }: Arguments) ->
     }
     store.close().await;
     say(&format!("Deleted: {found}. The ledger is kept."))?;
-    ensure!(running == 0, "{running} more are queued or running; cancel them or wait, and purge again");
+    ensure!(running == 0, "{running} more are queued, running or hold money; cancel them or wait, and purge again");
     Ok(())
 }

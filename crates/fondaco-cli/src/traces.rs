@@ -1,10 +1,17 @@
 //! Sending traces where the usual `OTEL_*` variables say.
 
-use std::env::var;
+use std::{
+    env::var,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Context, Result, bail};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
-use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    trace::{self, SdkTracerProvider, SpanData},
+};
 
 /// They can hold the collector's credentials.
 pub(crate) const SECRETS: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
@@ -45,7 +52,7 @@ impl Traces {
             || setting("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|it| it.contains("service.name"));
         let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("fondaco") };
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter.context("the OTEL_* variables")?)
+            .with_batch_exporter(Watched(exporter.context("the OTEL_* variables")?, AtomicBool::new(false)))
             .with_resource(resource.build())
             .build();
         opentelemetry::global::set_tracer_provider(provider.clone());
@@ -56,5 +63,24 @@ impl Traces {
 impl Drop for Traces {
     fn drop(&mut self) {
         let _ = self.0.shutdown();
+    }
+}
+
+/// Logs when sending begins to fail. The errors themselves can quote the collector's URL.
+#[derive(Debug)]
+struct Watched(SpanExporter, AtomicBool);
+
+impl trace::SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let (Self(exporter, is_failing), count) = (self, batch.len());
+        let sent = exporter.export(batch).await;
+        if !is_failing.swap(sent.is_err(), Ordering::Relaxed) && sent.is_err() {
+            tracing::warn!(count, "spans are being lost: the collector cannot be reached, or refuses them");
+        }
+        sent
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
     }
 }

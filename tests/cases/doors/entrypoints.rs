@@ -193,8 +193,7 @@ async fn output_that_is_replaced_is_streamed_afresh() {
 
 #[tokio::test]
 async fn a_list_has_what_its_caller_may_see_and_a_context_is_in_the_order_of_its_making() {
-    let mut rights = fondaco::Rights::default();
-    rights.skills = Some(vec!["repeat".into()]);
+    let rights = fondaco::Rights { skills: Some(vec!["repeat".into()]), ..Default::default() };
     let add = |server: Server| {
         server.api_key(ANN, Principal::new("ann")).api_key(OTHER, Principal::new("ann").rights(rights))
     };

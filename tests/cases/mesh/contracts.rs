@@ -76,6 +76,10 @@ async fn a_change_that_breaks_a_consumer_is_named_with_its_field() {
         fondaco(&shop, &["check", "--federation", &server.client.url, "--previous", &older]).1.contains("not-bumped")
     );
 
+    for url in [closed_url().replace("//", "//me:hunter2@"), server.client.url.clone() + "/agents/none?key=hunter2"] {
+        let (code, report) = fondaco(&shop, &["check", "--federation", &url]);
+        assert!(code == 3 && !report.contains("hunter2"), "{report}");
+    }
     shop.write("broken.json", &snapshot[..40]);
     let (code, report) = fondaco(&shop, &["check", "--federation", "broken.json", "missing.json"]);
     let counts = ["snapshot-schema", "missing-snapshot"].map(|code| report.matches(code).count());

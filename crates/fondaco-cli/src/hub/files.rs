@@ -101,6 +101,7 @@ fn record_in(line: &[u8]) -> Result<Record, String> {
         format!("not an execution record: {reason:.200} (column {})", error.column())
     })?;
     match (record.kind == Record::KIND, record.schema) {
+        (true, 1) if record.spend.currency != "USD" => Err("its spend is not in USD".into()),
         (true, 1) => Ok(record),
         (true, other) => Err(format!("format {other} is unknown, expected 1")),
         (false, _) => Err(format!("not an execution record: its kind is not {}", Record::KIND)),

@@ -87,7 +87,7 @@ fn words_of(part: &Part) -> &str {
 
 /// Reads one stream.
 pub(super) struct Reader {
-    receipt: Option<Receipt>,
+    receipt: Option<Box<Receipt>>,
     has_begun: bool,
     /// The text and data of the chunks, joined, once there has been one.
     streamed: Option<String>,
@@ -95,7 +95,7 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(receipt: Option<Receipt>) -> Self {
-        Self { receipt, has_begun: false, streamed: None }
+        Self { receipt: receipt.map(Box::new), has_begun: false, streamed: None }
     }
 
     pub(super) fn updates_in(&mut self, name: &str, data: &str) -> Result<Vec<StreamResponse<'static>>, Error> {
@@ -129,7 +129,7 @@ impl Reader {
                     artifact.artifact_id = if self.streamed.is_some() { "result" } else { "output" }.into();
                     events.push(Event::Output { artifact, append: false, last: true });
                 }
-                add_receipt(&mut status.message, self.receipt.as_ref());
+                add_receipt(&mut status.message, self.receipt.as_deref());
                 events.push(Event::status(status.state, status.message.map(|said| *said)));
             }
             _ => {}

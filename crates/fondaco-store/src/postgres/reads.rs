@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{
     ids_of,
     pool::{PATIENT, PROMPT, Pool},
+    writes::IS_AT_REST,
 };
 use crate::{
     Head, Identity, Mark, Owner, Page, Query, Record, Result, Scope, Segment, Span, Summary, TaskId,
@@ -130,9 +131,11 @@ pub(super) async fn list(pool: &Pool, query: &Query) -> Result<Page> {
 }
 
 pub(super) async fn count_owned(pool: &Pool, owner: &Owner) -> Result<[u64; 2]> {
-    let sql = "SELECT count(*) FILTER (WHERE stage < 3), count(*) FILTER (WHERE stage >= 3) FROM fondaco.tasks
-        WHERE owner <> '' AND tenant = $1 AND owner = $2";
-    let row = &pool.query(PATIENT, sql, &[&owner.tenant, &owner.name]).await?[0];
+    let sql = format!(
+        "SELECT count(*) FILTER (WHERE NOT {IS_AT_REST}), count(*) FILTER (WHERE {IS_AT_REST}) FROM fondaco.tasks
+        WHERE owner <> '' AND tenant = $1 AND owner = $2"
+    );
+    let row = &pool.query(PATIENT, &sql, &[&owner.tenant, &owner.name]).await?[0];
     Ok([number(row, 0), number(row, 1)])
 }
 

@@ -108,14 +108,17 @@ pub(super) async fn purge(pool: &Pool, lease: Lease, [finished, paused, offered]
     Ok(rows.iter().map(|row| TaskId(row.get(0))).collect())
 }
 
+/// Whether a task may be erased. A paused one whose payment is open is needed to settle that.
+pub(super) const IS_AT_REST: &str = "(stage >= 5 OR (stage >= 3 AND id NOT IN (SELECT task FROM fondaco.ledger WHERE due IS NOT NULL AND task IS NOT NULL)))";
+
 pub(super) async fn erase(pool: &Pool, owner: &Owner) -> Result<()> {
-    const SQL: &str = concat!(
+    let sql = format!(
         "WITH chosen AS (
-            SELECT id FROM fondaco.tasks WHERE owner <> '' AND tenant = $1 AND owner = $2 AND stage >= 3
+            SELECT id FROM fondaco.tasks WHERE owner <> '' AND tenant = $1 AND owner = $2 AND {IS_AT_REST}
             LIMIT $3 FOR UPDATE SKIP LOCKED
-        ),",
+        ), {}",
         include_str!("delete.sql")
     );
-    while pool.query(PATIENT, SQL, &[&owner.tenant, &owner.name, &PURGE_ROWS]).await?.len() as i64 == PURGE_ROWS {}
+    while pool.query(PATIENT, &sql, &[&owner.tenant, &owner.name, &PURGE_ROWS]).await?.len() as i64 == PURGE_ROWS {}
     Ok(())
 }

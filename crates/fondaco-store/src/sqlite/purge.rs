@@ -18,6 +18,9 @@ const PURGE_TASKS: i64 = 250;
 /// The keys and stages of the tasks of `?1` and `?2`, filed or young.
 const OF_OWNER: &str = "SELECT key, stage FROM owned WHERE tenant = ?1 AND owner = ?2
     UNION SELECT key, stage FROM tasks WHERE key >= (SELECT since FROM young) AND tenant = ?1 AND owner = ?2";
+/// Whether such a row may be erased. A paused task whose payment is open is needed to settle that.
+const IS_AT_REST: &str = "(stage >= 5 OR (stage >= 3 AND (SELECT id FROM tasks WHERE tasks.key = own.key)
+    NOT IN (SELECT task FROM ledger WHERE due IS NOT NULL AND task IS NOT NULL)))";
 
 pub(super) fn expired(
     connection: &mut Connection,
@@ -35,7 +38,9 @@ pub(super) fn expired(
 }
 
 pub(super) fn count_owned(connection: &Connection, owner: &Owner) -> Result<[u64; 2]> {
-    let sql = format!("SELECT count(*) FILTER (WHERE stage < 3), count(*) FILTER (WHERE stage >= 3) FROM ({OF_OWNER})");
+    let sql = format!(
+        "SELECT count(*) FILTER (WHERE NOT {IS_AT_REST}), count(*) FILTER (WHERE {IS_AT_REST}) FROM ({OF_OWNER}) own"
+    );
     Ok(connection.query_one(&sql, [&owner.tenant, &owner.name], |row| Ok([row.get(0)?, row.get(1)?]))?)
 }
 
@@ -49,7 +54,7 @@ pub(super) fn erase_as_asked(connection: &mut Connection, owners: &Owners) -> Re
         .query_one([], |row| row.try_into())
         .optional()?;
     let Some((tenant, owner)): Option<(String, String)> = asked else { return Ok(Vec::new()) };
-    let keys = format!("SELECT key FROM ({}) WHERE stage >= 3", OF_OWNER.replace("UNION", "UNION ALL"));
+    let keys = format!("SELECT key FROM ({}) own WHERE {IS_AT_REST}", OF_OWNER.replace("UNION", "UNION ALL"));
     let erased = delete(begin(connection)?, owners, &keys, [&tenant, &owner])?;
     if erased.is_empty() {
         connection.execute("DELETE FROM erasures WHERE tenant = ? AND owner = ?", [&tenant, &owner])?;

@@ -226,7 +226,7 @@ impl Engine {
         let has_reported = task.history.len() > 1 || task.status.message.is_some() || !task.artifacts.is_empty();
         let may_reply = caller.agent.skill(&replay.task.skill).is_some_and(|skill| skill.traits.may_reply);
         let may_reply =
-            replay.head.replied || (may_reply && !has_reported && !caller.cover.is_plain && !caller.arrival.is_some());
+            replay.head.replied || (may_reply && !has_reported && !caller.cover.is_plain && caller.arrival.is_none());
         Ok(Following { may_reply, ..self.follow(replay) })
     }
 }

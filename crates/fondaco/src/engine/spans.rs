@@ -40,7 +40,7 @@ impl TurnSpan {
         Some(format!("00-{}-{}-{:02x}", context.trace_id(), context.span_id(), context.trace_flags().to_u8()))
     }
 
-    pub(super) fn end(mut self: Box<Self>, status: Status) {
+    pub(super) fn end(mut self, status: Status) {
         self.0.set_attribute(KeyValue::new("fondaco.status", status.name()));
         if matches!(status, Status::Failed | Status::Limited) {
             self.0.set_status(trace::Status::error(""));

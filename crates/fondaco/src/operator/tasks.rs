@@ -1,6 +1,9 @@
 //! Listing and searching the tasks of all callers.
 
-use std::time::{Duration, Instant};
+use std::{
+    borrow::Cow,
+    time::{Duration, Instant},
+};
 
 use foldhash::HashMap;
 use fondaco_protocol::{Content, Error, ErrorKind, Event, Part, Timestamp};
@@ -12,7 +15,7 @@ use super::{
     index::{Source, fingerprint},
     overview::choices,
     task_rows::{TaskGroup, TaskRow, TaskSource, UNREADABLE, standing},
-    timeline::entries_after,
+    timeline::{entries_after, with_chunks_joined},
 };
 use crate::engine::store_failed;
 
@@ -30,7 +33,9 @@ impl Operator {
         let is_wanted = Vec::from_iter(groups.iter().map(|group| {
             filter.admits(&group.agent, &group.tenant) && filter.state.as_ref().is_none_or(|it| it == group.state)
         }));
-        let (execution, owner) = (filter.search().and_then(execution_in), filter.owner.as_deref().map(fingerprint));
+        // What only looks like a task's id, such as an order's number, is words.
+        let execution = filter.search().and_then(execution_in).filter(|id| rows.iter().any(|row| row.execution == *id));
+        let owner = filter.owner.as_deref().map(fingerprint);
         let words = filter.search().filter(|_| execution.is_none()).map(str::to_lowercase);
         let fits = |row: &&TaskRow| {
             is_wanted[row.group as usize]
@@ -83,10 +88,9 @@ impl Operator {
 async fn listed(store: &dyn Store, task: Record, words: Option<&str>) -> Result<Option<Value>, Error> {
     if let Some(words) = words {
         let mut text = String::new();
-        for entry in entries_after(store, &task, 0).await? {
-            // A word can be split between chunks.
-            text.extend((!matches!(entry.event, Event::Output { append: true, .. })).then_some('\n'));
-            text.extend(parts_of(&entry.event).iter().flat_map(text_of));
+        for event in with_chunks_joined(entries_after(store, &task, 0).await?) {
+            text.push('\n');
+            text.extend(parts_of(&event).iter().flat_map(text_of));
         }
         if !text.to_lowercase().contains(words) {
             return Ok(None);
@@ -95,7 +99,9 @@ async fn listed(store: &dyn Store, task: Record, words: Option<&str>) -> Result<
     let mut line = summary(store, &task).await?.0;
     let first = task.opening.entries(task.opening.count(), false).next().and_then(Result::ok);
     let said = first.iter().flat_map(|entry| parts_of(&entry.event)).flat_map(text_of);
-    let preview = String::from_iter(said.flat_map(str::chars).take(PREVIEW_CHARACTERS));
+    let preview = String::from_iter(
+        said.flat_map(|text| Vec::from_iter(text.chars().take(PREVIEW_CHARACTERS))).take(PREVIEW_CHARACTERS),
+    );
     // An export could not tell that most of an id is one.
     let is_cut = preview.chars().count() == PREVIEW_CHARACTERS;
     line["preview"] = preview.trim_end_matches(|it: char| is_cut && (it.is_ascii_hexdigit() || it == '-')).into();
@@ -129,11 +135,15 @@ fn parts_of(event: &Event) -> &[Part] {
     }
 }
 
-fn text_of(part: &Part) -> impl Iterator<Item = &str> {
+fn text_of(part: &Part) -> impl Iterator<Item = Cow<'_, str>> {
     let content = match &part.content {
-        Content::Text(text) | Content::Url(text) => Some(text.as_str()),
-        Content::Data(data) => Some(data.as_str()),
+        Content::Text(text) | Content::Url(text) => Some(text.into()),
+        // Many writers of JSON escape all that is not ASCII.
+        Content::Data(data) if data.as_str().contains("\\u") => {
+            data.parse::<Value>().ok().map(|it| it.to_string().into())
+        }
+        Content::Data(data) => Some(data.as_str().into()),
         Content::Raw(_) => None,
     };
-    part.filename.as_deref().into_iter().chain(content)
+    part.filename.as_deref().map(Cow::from).into_iter().chain(content)
 }

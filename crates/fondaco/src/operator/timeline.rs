@@ -41,10 +41,32 @@ pub(super) async fn entries_after(store: &dyn Store, task: &Record, after: u64) 
     Ok(entries)
 }
 
+/// Each chunk joins its turn's artifact, whatever came between. A word, or an id that an export must hide, can be split.
+pub(super) fn with_chunks_joined(entries: Vec<Entry>) -> Vec<Event> {
+    let (mut events, mut places) = (Vec::new(), foldhash::HashMap::default());
+    for Entry { mut event, .. } in entries {
+        match &mut event {
+            Event::Output { artifact, append, .. } => {
+                let place = places.get(&artifact.artifact_id).filter(|_| *append);
+                if let Some(Event::Output { artifact: whole, .. }) =
+                    place.and_then(|place: &usize| events.get_mut(*place))
+                {
+                    whole.parts.append(&mut artifact.parts);
+                    continue;
+                }
+                places.insert(artifact.artifact_id.clone(), events.len());
+            }
+            Event::Received(_) | Event::Restarted { .. } => places.clear(),
+            _ => {}
+        }
+        events.push(event);
+    }
+    events
+}
+
 fn events(entries: Vec<Entry>) -> Vec<Value> {
     let mut shown = Vec::new();
-    let mut entries = entries.into_iter().map(|entry| entry.event).peekable();
-    while let Some(event) = entries.next() {
+    for event in with_chunks_joined(entries) {
         let transition = event.transition();
         let mut item = match event {
             Event::Received(request) => said("caller", Some(&request.message)),
@@ -52,16 +74,8 @@ fn events(entries: Vec<Entry>) -> Vec<Value> {
             Event::Replied { message, .. } => said("agent", Some(&message)),
             Event::Payment { message, .. } => said("payment", Some(&message)),
             Event::Restarted { .. } => said("restart", None),
-            Event::Output { mut artifact, append, .. } => {
-                let id = artifact.artifact_id;
-                let goes_on = |next: &Event| match next {
-                    Event::Output { artifact, append, .. } => *append && artifact.artifact_id == id,
-                    _ => false,
-                };
-                while let Some(Event::Output { artifact: more, .. }) = entries.next_if(goes_on) {
-                    artifact.parts.extend(more.parts);
-                }
-                let parts = parts(&artifact.parts);
+            Event::Output { artifact, append, .. } => {
+                let (id, parts) = (artifact.artifact_id, parts(&artifact.parts));
                 json!({"kind": "artifact", "id": id, "name": artifact.name, "append": append, "parts": parts})
             }
             Event::Noted(_) => continue,

@@ -188,7 +188,10 @@ impl Run {
     /// Fails the task and stops its agent, unless the run is over.
     pub(crate) fn fail(self: &Arc<Self>, committer: &Committer, cause: &Cause) {
         if self.note(committer, cause.to_event(TaskState::Failed)) {
-            tracing::warn!(task = ?self.task.id, skill = %self.task.skill, "failed: {:?}", cause.describe().1);
+            // What is wrong with an output can quote it.
+            let (code, words) = cause.describe();
+            let words = if matches!(cause, Cause::InvalidOutput(_)) { code } else { &words };
+            tracing::warn!(task = ?self.task.id, skill = %self.task.skill, "failed: {words:?}");
             self.stop_agent();
         }
     }

@@ -1,4 +1,4 @@
-//! What the metrics and the console say of money.
+//! What an operator's metrics, console and purge make of money.
 
 use fondaco_tests::*;
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use super::market::*;
 use crate::watching::figures;
 
-on_each_store!(what_is_owed_pending_and_left_for_gas_is_in_the_metrics);
+on_each_store!(what_is_owed_pending_and_left_for_gas_is_in_the_metrics, a_purge_leaves_a_task_that_holds_money);
 
 async fn what_is_owed_pending_and_left_for_gas_is_in_the_metrics(place: Place) {
     let market = Market::new(place).await;
@@ -36,4 +36,19 @@ async fn what_is_owed_pending_and_left_for_gas_is_in_the_metrics(place: Place) {
     assert_eq!(standing(&client.settled(&pending).await), SERVED);
     let seen = read().await;
     assert_eq!([seen["payments_pending"], seen["oldest_pending_payment_seconds"]], [0.0; 2]);
+}
+
+async fn a_purge_leaves_a_task_that_holds_money(place: Place) {
+    let market = Market::with_balances(place).await;
+    let (_server, client) = market.serve().await;
+    market.configure("", "");
+    assert_eq!(market.fondaco(&["ledger", "grant", "ann", "$1"]).0, 0);
+    let ann = client.with_token(&key_of("ann"));
+    let paused = ann.send(message("@metered use 10; ask More?")).await;
+    ann.send(message("@free ask More?")).await;
+    let purge = || market.fondaco(&["task", "purge", "--owner", "ann", "--yes"]);
+    let (code, said, notes) = purge();
+    assert!(code == 1 && said.starts_with("Deleted: 1.") && notes.contains("1 more"), "{said}{notes}");
+    ann.cancel(&paused).await.unwrap();
+    assert_eq!(purge().0, 0);
 }
