@@ -71,7 +71,12 @@ macro_rules! result_of {
 
 impl RemoteAgent {
     pub(crate) fn new(client: Client, home: Url, found: Arc<Found>) -> Self {
-        let endpoint = Endpoint::choose(&client, &home, &found).map(Arc::new).map_err(|error| error.to_string().into());
+        let choose =
+            || Endpoint::choose(&client, &home, &found).map(Arc::new).map_err(|error| error.to_string().into());
+        let endpoint = found.endpoint.get().cloned().map_or_else(choose, Ok);
+        if home.scheme() != "iroh" && found.card.extension(fondaco_identity::envelope::EXTENSION).is_none() {
+            let _ = endpoint.as_ref().map(|chosen| found.endpoint.get_or_init(|| chosen.clone()));
+        }
         Self { client, home: Arc::new(home), found, endpoint }
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct Found {
     pub(crate) provenance: Option<Provenance>,
     /// The first such form of it that was asked for.
     pub(crate) verified: OnceLock<Arc<Found>>,
+    /// Where calls go, unless that depends on who signs them.
+    pub(crate) endpoint: OnceLock<Arc<crate::wire::Endpoint>>,
     pub(crate) etag: Option<HeaderValue>,
     pub(crate) fresh_until: Instant,
 }
@@ -130,7 +132,17 @@ impl Client {
                     let (signed, etag) =
                         (Arc::new(read_signatures(&document)?), answer.head.headers.get(header::ETAG).cloned());
                     let (provenance, verified) = Default::default();
-                    return Ok(Found { card, json: json.into(), url, signed, provenance, verified, etag, fresh_until });
+                    return Ok(Found {
+                        card,
+                        json: json.into(),
+                        url,
+                        signed,
+                        provenance,
+                        verified,
+                        endpoint: OnceLock::new(),
+                        etag,
+                        fresh_until,
+                    });
                 }
             }
         }

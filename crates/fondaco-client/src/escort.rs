@@ -1,10 +1,9 @@
 //! What goes with the calls that one agent makes for its own task.
 
 use async_trait::async_trait;
-use fondaco_mesh::{EXTENSION, hash_of_json};
+use fondaco_mesh::{hash_of_json, put_envelope};
 use fondaco_pay::Quote;
 use fondaco_protocol::Call;
-use serde_json::json;
 
 use crate::{Client, Error};
 
@@ -28,7 +27,7 @@ impl Client {
         let mut call = call.clone();
         if let Call::Send(request) | Call::Stream(request) = &mut call {
             let envelope = escort.seal(hash_of_json(&request.message)).await?;
-            request.message.metadata.insert(EXTENSION.into(), json!({"envelope": envelope}).into());
+            put_envelope(&mut request.message, envelope);
         }
         Ok(Some(call))
     }

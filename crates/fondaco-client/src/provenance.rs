@@ -77,6 +77,7 @@ impl Client {
         let (card, provenance) =
             (Arc::new(AgentCard::from_json(&json)?), Provenance::Verified { issuer: issuer.into(), coverage });
         let verified = Found {
+            endpoint: Default::default(),
             card,
             json: json.into(),
             provenance: Some(provenance),

@@ -97,6 +97,8 @@ pub struct Step {
 pub struct Journal {
     /// The first one.
     pub arrival: Option<Arrival>,
+    /// The body hash of the latest, if a peer has signed that.
+    pub peers_request: Option<String>,
     /// In the order that they began.
     pub calls: Vec<Call>,
     /// In their order.
@@ -131,6 +133,7 @@ impl Journal {
             Note::Arrival(arrival) => {
                 self.cap = self.cap.into_iter().chain(arrival.budget.map(|more| self.spent.plus(more))).min();
                 self.deadline = self.deadline.into_iter().chain(arrival.deadline.map(Micros)).min();
+                self.peers_request = arrival.is_verified.then(|| arrival.body_hash.clone());
                 self.arrival.get_or_insert(arrival);
             }
             Note::Call(call) => {

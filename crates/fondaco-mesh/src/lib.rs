@@ -11,7 +11,7 @@ mod report;
 mod token;
 mod units;
 
-use fondaco_protocol::Message;
+use fondaco_protocol::{Json, Message};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -21,7 +21,7 @@ pub use self::{
     journal::{Arrival, Call, Journal, Note, Step},
     outcome::{Outcome, Status},
     record::{Record, RecordedOrigin},
-    report::Report,
+    report::{Report, Reported},
     units::Spend,
 };
 
@@ -50,8 +50,17 @@ pub fn hash_of_json(value: &impl Serialize) -> String {
 
 /// Takes the envelope out of a message. One that is not text reads as empty, and so as malformed.
 pub fn take_envelope(message: &mut Message) -> Option<String> {
-    let entry: serde_json::Value = message.metadata.remove(EXTENSION)?.parse().unwrap_or_default();
-    Some(entry["envelope"].as_str().unwrap_or_default().into())
+    Some(message.metadata.remove(EXTENSION)?.parse().map(|Carried { envelope }| envelope).unwrap_or_default())
+}
+
+/// Puts one in.
+pub fn put_envelope(message: &mut Message, envelope: String) {
+    message.metadata.insert(EXTENSION.into(), Json::of(&Carried { envelope }).expect("the model is JSON"));
+}
+
+#[derive(Serialize, serde::Deserialize)]
+struct Carried {
+    envelope: String,
 }
 
 /// The W3C `traceparent` of a call, in the trace of `inherited` if that is one.

@@ -102,7 +102,7 @@ impl Outcome {
     /// That of a task, but for its execution id.
     pub fn of_task(task: &Task) -> Self {
         let ((status, code), said) = (Status::of_task(task), task.status.message.as_deref());
-        let told: Value = task.metadata.get(EXTENSION).and_then(|told| told.parse().ok()).unwrap_or_default();
+        let told: crate::Reported = task.metadata.get(EXTENSION).and_then(|told| told.parse().ok()).unwrap_or_default();
         let is_paused = status == Status::Paused;
         Self {
             status,
@@ -118,8 +118,8 @@ impl Outcome {
             code,
             details: said.and_then(Limit::in_message).map(|limit| limit.details).unwrap_or_default(),
             execution_id: None,
-            spend: Spend::deserialize(&told["spend"]).ok(),
-            report: told["report"].as_str().map(String::from),
+            spend: told.spend,
+            report: told.report,
         }
     }
 }

@@ -46,3 +46,12 @@ impl Report {
             .then_some((report, move |key: &PublicKey| token.is_signed_by(key)))
     }
 }
+
+/// What a task's metadata has under the extension.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reported {
+    /// The signed report.
+    pub report: Option<String>,
+    /// What that says, for those who do not verify it.
+    pub spend: Option<Spend>,
+}

@@ -96,9 +96,10 @@ impl Serialize for Money {
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = usize::from(Self::DECIMALS);
-        let digits = format!("{:0>1$}", self.0, width + 1);
-        let (whole, fraction) = digits.split_at(digits.len() - width);
-        f.pad(&format!("{whole}.{:0<2}", fraction.trim_end_matches('0')))
+        let mut digits = self.0.to_string();
+        digits.insert_str(0, &"0".repeat((width + 1).saturating_sub(digits.len())));
+        digits.insert(digits.len() - width, '.');
+        f.pad(&digits[..digits.trim_end_matches('0').len().max(digits.len() - width + 2)])
     }
 }
 

@@ -15,6 +15,7 @@ use fondaco_mesh::{
 };
 use fondaco_pay::{Money, Quote, Receipt};
 use fondaco_protocol::{Json, Micros};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::sleep};
 
@@ -70,7 +71,7 @@ impl Errand {
                 _ = unwanted => CallError::cancelled(),
                 () = self.turn.0.run.ended() => CallError::cancelled(),
                 _ = self.turn.purse().closed.wait() => CallError::cancelled(),
-                () = sleep(self.deadline.map_or(Duration::MAX, Micros::time_left)) => CallError::limit(Limit::DEADLINE),
+                Some(()) = OptionFuture::from(self.deadline.map(|time| sleep(time.time_left()))) => CallError::limit(Limit::DEADLINE),
             };
             let _ = self.halt.set(cause);
         };

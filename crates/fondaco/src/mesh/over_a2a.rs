@@ -30,7 +30,7 @@ impl Errand {
             () = &mut halted => return Err(Error::Unreachable("the call was given up".into())),
         };
         let known = SetOnce::new_with(self.call.lock().task.clone());
-        let mut following = Box::pin(self.follow(&agent, self.message(input), &known));
+        let mut following = Box::pin(self.follow(&agent, self.message(&agent, input), &known));
         let note_task = async {
             sleep(QUICK).await;
             let id = known.wait().await;
@@ -85,12 +85,14 @@ impl Errand {
         named.try_fold(agent.with_header("traceparent", &self.trace_parent())?, |agent, uri| agent.with_extension(uri))
     }
 
-    fn message(&self, input: Json) -> Message {
+    fn message(&self, agent: &RemoteAgent, input: Json) -> Message {
         let text = input.parse::<String>().ok().filter(|_| self.remote.input.as_ref().is_none_or(Schema::takes_text));
         let mut message = Message::user(self.key(), vec![text.map_or_else(|| Part::data(input), Part::text)]);
         let skill = &self.remote.skill;
-        message.metadata =
-            [("skill".into(), json!(skill).into()), (SKILLS_EXTENSION.into(), json!({"skill": skill}).into())].into();
+        message.metadata.insert("skill".into(), json!(skill).into());
+        if agent.card().extension(SKILLS_EXTENSION).is_some() {
+            message.metadata.insert(SKILLS_EXTENSION.into(), json!({"skill": skill}).into());
+        }
         message
     }
 

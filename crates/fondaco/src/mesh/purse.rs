@@ -65,6 +65,9 @@ impl Turn {
     pub(crate) async fn wind_up_calls(&self) {
         let Some(purse) = self.0.purse.get() else { return };
         let _ = purse.closed.set(());
+        if purse.state.lock().under_way == 0 {
+            return;
+        }
         let patience = self.time_left().map_or(WINDING_UP, |left| WINDING_UP.min(left / 2));
         let _ = Box::pin(timeout(patience, purse.until_no_calls())).await;
     }
