@@ -62,7 +62,7 @@ fn bounds() {
         {"type":"number","multipleOf":0.3} => {"multipleOf":0.1} => ?$
         {"type":"array","minItems":1,"maxItems":4} => {"minItems":1,"maxItems":3} => $
         {"type":"array"} => {"minItems":1} => $
-        {"type":"object","required":["a"]} => {"minProperties":1,"maxProperties":1} => ok
+        {"type":"object","properties":{},"required":["a"]} => {"minProperties":1,"maxProperties":1} => ok
         "#,
     );
 }
@@ -107,7 +107,7 @@ fn objects_and_maps() {
         {"type":"object","properties":{"a":{}}} => {"patternProperties":{"^1":{"type":"number"}}} => ?a
         {"properties":{"a":{"type":"object"}},"patternProperties":{"a":{"required":["b"]}}} =>
             {"properties":{"a":{"properties":{"b":false}}}} => a.b
-        {"patternProperties":{"^1":{"type":"object"}},"additionalProperties":false} =>
+        {"patternProperties":{"^1":{"type":"object","properties":{}}},"additionalProperties":false} =>
             {"patternProperties":{"^1":{"properties":{"new":{"type":"null"}}}}} => ok
         {"type":"object","additionalProperties":{}} => {"propertyNames":{"type":"string"}} => ok
         {"type":"object","additionalProperties":{}} => {"propertyNames":{"enum":["a"]}} => (key)
