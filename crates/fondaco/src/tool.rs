@@ -13,7 +13,7 @@ fn is_object(schema: &Schema) -> bool {
 /// With an id of its own, so that its references still lead into itself.
 pub(crate) fn embedded(mut schema: Value) -> Value {
     if schema.to_string().contains("\"$ref\"") && schema.get("$id").is_none() {
-        schema["$id"] = "urn:fondaco:value".into();
+        schema["$id"] = format!("urn:fondaco:{}", fondaco_mesh::contracts::schema_hash(&schema)).into();
     }
     schema.as_object_mut().map(|keywords| keywords.remove("$schema"));
     schema
