@@ -222,3 +222,12 @@ async fn input_memory_and_connections_are_bounded() {
     drop(first);
     eventually("room for a connection", async || (client.health().await == 200).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_proxy_on_this_machine_lets_nobody_into_a_server_with_no_auth() {
+    let (_server, client) = Place::at("memory".into()).serve(|server| server).await;
+    for header in ["forwarded", "x-forwarded-for", "x-real-ip"] {
+        let request = client.request("SendMessage", json!({"message": message("say x")})).header(header, "192.0.2.1");
+        assert!(Client::answer(request).await.unwrap_err().message.contains("auth.callers"));
+    }
+}

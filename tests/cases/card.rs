@@ -77,7 +77,7 @@ async fn a_server_that_is_set_up_wrongly_does_not_start() {
         (with(shouter("a")).public_url("agents.example.com"), "public_url"),
         (with(shouter("a")).public_url("https://agents.example.com"), "auth.callers"),
         (with(shouter("a")).allow_host("agents.internal"), "auth.callers"),
-        (with(shouter("a")).store("mysql://user:hunter2@localhost/db"), "has no mysql:// store"),
+        (with(shouter("a")).store("mysql://user:hunter2@localhost/db"), "is no mysql:// store"),
     ] {
         let error = server.start().await.err().expect(cause).to_string();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");

@@ -207,3 +207,16 @@ async fn a_server_that_is_gone_is_an_error_and_not_the_end_of_the_task() {
     drop(server);
     assert!(matches!(drain(&mut stream).await, Err(Error::Unreachable(_))));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_that_arrived_is_not_called_unsent_when_its_server_stays_away() {
+    let place = Place::sqlite();
+    let server = place.spawn(&serde_json::json!({}));
+    let agent = fondaco::client::Client::builder().retries(2).build().discover(&server.client.url).await.unwrap();
+    let crash = async {
+        fondaco_tests::eventually("the run", async || (place.read("runs") == ".").then_some(())).await;
+        drop(server);
+    };
+    let sent = tokio::join!(agent.send(fondaco::client::message("mark runs; wait")), crash).0;
+    assert!(matches!(sent, Err(fondaco::client::Error::Lost(_))), "{sent:?}");
+}

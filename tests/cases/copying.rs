@@ -67,7 +67,7 @@ async fn an_import_that_is_cut_short_keeps_nothing(place: Place) {
     let (from, to) = (open(&source).await, open(&place).await);
     let ((exported, mut all), (passed, some)) = (tokio::sync::mpsc::channel(99), tokio::sync::mpsc::channel(99));
     from.export(exported).await.unwrap();
-    while let Some(item) = all.recv().await.filter(|item| !matches!(item, Item::End)) {
+    while let Some(item) = all.recv().await.filter(|item| !matches!(item, Item::End(_))) {
         passed.send(item).await.unwrap();
     }
     drop(passed);

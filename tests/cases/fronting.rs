@@ -24,7 +24,7 @@ async fn tls_serves_both_versions_of_http() {
     for (builder, version) in
         [(trusting(), reqwest::Version::HTTP_2), (trusting().http1_only(), reqwest::Version::HTTP_11)]
     {
-        let client = Client { http: builder.build().unwrap(), url: server.client.url.clone() };
+        let client = Client { http: builder.build().unwrap(), ..server.client.clone() };
         assert_eq!(client.request("ListTasks", json!({})).send().await.unwrap().version(), version);
         assert!(client.url.starts_with("https://") && client.card().await["url"] == format!("{}/a2a", client.url));
         assert_eq!(text(&rebuild(&client.stream(message("hi")).await.unwrap().rest().await)), "hi");

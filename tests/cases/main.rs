@@ -56,4 +56,5 @@ mod typed;
 mod upstreams;
 mod watching;
 mod webhooks;
+mod witnesses;
 mod workers;

@@ -56,6 +56,7 @@ async fn every_framing_gives_the_same_body_however_it_is_split() {
     for (answer, closes, body, connections) in [
         (SIZED, false, "hello", [0, 0]),
         (CHUNKED, false, "hello", [0, 0]),
+        ("HTTP/1.1 200 OK\r\nX: a,\r\n b\r\nContent-Length: 5\r\n\r\nhello", false, "hello", [0, 0]),
         (&hinted, false, "hello", [0, 0]),
         ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", false, "", [0, 0]),
         ("HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n\r\n", false, "", [0, 0]),
@@ -136,4 +137,11 @@ async fn a_peer_may_answer_while_it_is_still_reading() {
     let (outbound, headers) = (Outbound::unguarded(), HeaderMap::new());
     let mut answer = outbound.send(Method::POST, &url, &headers, vec![b'x'; size].into()).await.unwrap();
     assert_eq!(answer.rest(usize::MAX).await.unwrap().len(), size);
+}
+
+#[tokio::test]
+async fn an_answer_to_head_has_no_body() {
+    let url = peer(SIZED.trim_end_matches("hello"), 1000, true).await.0.parse().unwrap();
+    let mut answer = Outbound::unguarded().send(Method::HEAD, &url, &HeaderMap::new(), "".into()).await.unwrap();
+    assert!(answer.rest(1000).await.unwrap().is_empty());
 }

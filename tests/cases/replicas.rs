@@ -140,7 +140,7 @@ async fn a_frozen_replica_that_wakes_up_writes_nothing() {
     let events = busy.rest().await;
     let task = rebuild(&events);
     assert_eq!((state(&task), &task), ("COMPLETED", &other.client.get(&task).await));
-    assert_eq!(crate::chaos::runs_in(&events).iter().map(Vec::len).next_back(), Some(400));
+    assert_eq!(crate::witnesses::runs_in(&events).iter().map(Vec::len).next_back(), Some(400));
     assert_eq!(events.iter().filter(|(_, event)| event.get("task").is_some()).count(), 2);
     wait_for_mark(&place, "dropped").await;
     assert_eq!((state(&failed), &frozen.client.get(&silent).await), ("FAILED", &failed));

@@ -22,7 +22,7 @@ fn somebody() -> Identity {
 }
 
 /// The audience that the card names.
-async fn audience(client: &Client) -> String {
+pub(crate) async fn audience(client: &Client) -> String {
     let card = client.card().await;
     let mut extensions = card["capabilities"]["extensions"].as_array().unwrap().iter();
     extensions.find(|it| it["uri"] == envelope::EXTENSION).unwrap()["params"]["audience"].as_str().unwrap().into()

@@ -316,3 +316,24 @@ async fn an_agent_that_does_not_stream_is_polled_until_its_next_question() {
     assert!(bodies.lock().unwrap()[0].contains(r#""returnImmediately":true"#));
     assert_eq!(drain(&mut agent.subscribe("t").await.unwrap()).await.unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn the_card_is_asked_for_by_version_and_nothing_of_an_answer_is_dropped() {
+    let pages = Arc::new(AtomicUsize::new(0));
+    let answer = move |request: &Request| match request.headers().get("accept").map(|it| it.to_str().unwrap()) {
+        _ if request.headers().get("a2a-version").is_none_or(|it| it != "1.0") => status(400).into_response(),
+        _ if request.method() == "GET" => card("/rpc"),
+        Some("text/event-stream") => {
+            let chunk = json!({"taskId": "t", "artifact": {"artifactId": "a", "parts": [{"text": "x"}]}, "metadata": {"page": 7}});
+            events(stream::iter([format!("data: {}\n\n", result(json!({"artifactUpdate": chunk}))).into_bytes()]))
+        }
+        _ => {
+            let next = ["more", ""][pages.fetch_add(1, SeqCst)];
+            result(json!({"configs": [{"url": "https://a.example"}], "nextPageToken": next})).into_response()
+        }
+    };
+    let agent = Client::new().discover(&serve("127.0.0.1", answer).await.0).await.unwrap();
+    assert_eq!(agent.push_configs("t").await.unwrap().len(), 2);
+    let chunk = agent.stream(message("x")).await.unwrap().next().await.unwrap();
+    assert_eq!(json!(chunk)["artifactUpdate"]["metadata"], json!({"page": 7}));
+}

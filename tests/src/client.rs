@@ -2,6 +2,8 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use fondaco::{Identity, identity::envelope};
+use futures_util::FutureExt;
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
@@ -14,6 +16,8 @@ pub struct Client {
     pub http: reqwest::Client,
     /// The server's URL, with no slash at the end.
     pub url: String,
+    /// Who signs its calls, and for which audience.
+    pub signer: Option<(Identity, String)>,
 }
 
 /// Any answer but a result.
@@ -54,20 +58,20 @@ impl Client {
 
     /// The same, calling from another loopback address.
     pub fn from_address(url: impl Into<String>, address: Option<IpAddr>) -> Self {
-        Self { http: builder().local_address(address).build().unwrap(), url: url.into() }
+        Self { http: builder().local_address(address).build().unwrap(), url: url.into(), signer: None }
     }
 
     /// A client of the same server that sends a bearer token.
     #[must_use]
     pub fn with_token(&self, token: &str) -> Self {
         let header = (reqwest::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap());
-        Self { http: builder().default_headers([header].into_iter().collect()).build().unwrap(), url: self.url.clone() }
+        Self { http: builder().default_headers([header].into_iter().collect()).build().unwrap(), ..self.clone() }
     }
 
     /// The same caller, at a path below its URL.
     #[must_use]
     pub fn at(&self, path: &str) -> Self {
-        Self { http: self.http.clone(), url: format!("{}{path}", self.url) }
+        Self { url: format!("{}{path}", self.url), ..self.clone() }
     }
 
     /// The status and the JSON, if it is that, of a path below its URL.
@@ -85,7 +89,10 @@ impl Client {
     }
 
     /// A whole request.
-    pub fn request(&self, method: &str, params: Value) -> RequestBuilder {
+    pub fn request(&self, method: &str, mut params: Value) -> RequestBuilder {
+        if let Some((sender, audience)) = &self.signer {
+            envelope::seal(method, &mut params, sender, Some(audience)).now_or_never().unwrap().unwrap();
+        }
         self.post().json(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
     }
 

@@ -20,6 +20,8 @@ use crate::{
     wire::Endpoint,
 };
 
+const MOST_PAGES: usize = 100;
+
 /// A caller's message of one part, with a fresh random id.
 pub fn message(part: impl Into<Part>) -> Message {
     Message::user(uuid::Builder::from_random_bytes(rand::random()).into_uuid(), vec![part.into()])
@@ -214,23 +216,28 @@ impl RemoteAgent {
 
     /// Reads a webhook.
     pub async fn push_config(&self, task_id: &str, id: &str) -> Result<PushConfig, Error> {
-        result_of!(
-            self,
-            Call::GetPushConfig(PushConfigRequest { task_id: task_id.into(), id: Some(id.into()) }),
-            PushConfig
-        )
+        result_of!(self, Call::GetPushConfig(PushConfigRequest::new(task_id, Some(id.into()))), PushConfig)
     }
 
     /// Lists a task's webhooks.
     pub async fn push_configs(&self, task_id: &str) -> Result<Vec<PushConfig>, Error> {
-        result_of!(self, Call::ListPushConfigs(PushConfigRequest { task_id: task_id.into(), id: None }), PushConfigs)
+        let (mut all, mut request) = (Vec::new(), PushConfigRequest::new(task_id, None));
+        for _ in 0..MOST_PAGES {
+            let Response::PushConfigs(page, next) = self.call(&Call::ListPushConfigs(request.clone())).await? else {
+                break;
+            };
+            all.extend(page);
+            request.page_token = next;
+            if request.page_token.is_none() {
+                return Ok(all);
+            }
+        }
+        Err(Error::BadAnswer("its list of webhooks does not end".into()))
     }
 
     /// Removes a webhook.
     pub async fn delete_push_config(&self, task_id: &str, id: &str) -> Result<(), Error> {
-        self.call(&Call::DeletePushConfig(PushConfigRequest { task_id: task_id.into(), id: Some(id.into()) }))
-            .await
-            .map(drop)
+        self.call(&Call::DeletePushConfig(PushConfigRequest::new(task_id, Some(id.into())))).await.map(drop)
     }
 
     /// Reads the card for known callers.
@@ -264,11 +271,11 @@ impl RemoteAgent {
             let pause = error.pause(tries);
             // By the wall clock, which goes on while this machine sleeps.
             if may_have_arrived && !started.elapsed().is_ok_and(|elapsed| elapsed + 2 * pause < self.memory_of(call)) {
-                return Err(error);
+                return Err(error.after_a_try(true));
             }
             tokio::time::sleep(pause).await;
         }
-        attempt().await
+        attempt().await.map_err(|error| error.after_a_try(may_have_arrived))
     }
 
     /// For how long after it was first made a call can be made again without doing anything twice.

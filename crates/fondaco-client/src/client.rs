@@ -29,6 +29,8 @@ pub(crate) struct Shared {
     /// By address, and by the key that our own endpoint has.
     #[cfg(feature = "iroh")]
     endpoints: quick_cache::sync::Cache<(String, Option<String>), Arc<Outbound>>,
+    #[cfg(feature = "iroh")]
+    dialers: parking_lot::Mutex<HashMap<Option<String>, std::sync::Weak<crate::outbound::quic::Dialer>>>,
 }
 
 /// The settings of a [`Client`].
@@ -124,6 +126,8 @@ impl ClientBuilder {
             unguarded,
             #[cfg(feature = "iroh")]
             endpoints: quick_cache::sync::Cache::new(64),
+            #[cfg(feature = "iroh")]
+            dialers: Default::default(),
         };
         Client { shared: Arc::new(shared), headers: HeaderMap::new(), identity: None, wallet: None, escort: None }
     }
@@ -228,8 +232,14 @@ impl Client {
             home.as_str().parse().map_err(|fault: &str| Error::Unusable(fault.into()))?;
         let signer = self.identity.as_ref().map(|identity| &identity.key().signer);
         let key = (address.to_string(), signer.map(|signer| signer.public_key().to_hex()));
-        let open =
-            || Ok::<_, Error>(Arc::new(Outbound::to_endpoint(address, signer.and_then(|it| it.ed25519_secret()))));
+        let open = || {
+            let mut dialers = self.shared.dialers.lock();
+            dialers.retain(|_, dialer| dialer.strong_count() > 0);
+            let fresh = || Arc::new(crate::outbound::quic::Dialer::new(signer.and_then(|it| it.ed25519_secret())));
+            let dialer = dialers.get(&key.1).and_then(|dialer| dialer.upgrade()).unwrap_or_else(fresh);
+            dialers.insert(key.1.clone(), Arc::downgrade(&dialer));
+            Ok::<_, Error>(Arc::new(Outbound::to_endpoint(address, dialer)))
+        };
         Ok(Route { outbound: self.shared.endpoints.get_or_insert_with(&key, open)?, url, is_trusted: true })
     }
 

@@ -110,6 +110,7 @@ impl Client {
             let route = self.route(home, url.clone())?;
             let known = stale.filter(|stale| stale.url == url);
             let mut headers = self.headers_for(&route);
+            headers.insert("a2a-version", http::HeaderValue::from_static(self.shared.settings.versions[0].name()));
             headers.extend(known.and_then(|known| Some((header::IF_NONE_MATCH, known.etag.clone()?))));
             let mut answer = route.outbound.send(Method::GET, &url, &headers, Bytes::new()).await?;
             let fresh_until = Instant::now() + lifetime(&answer.head.headers);

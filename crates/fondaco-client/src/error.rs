@@ -48,7 +48,7 @@ pub struct Refusal {
     pub message: String,
     /// The dotted code that some agents give too, such as `a2a.caller-forbidden`.
     pub wire_code: Option<String>,
-    /// The HTTP status. For gRPC, a refusal of the caller has the one that it would have had on the other bindings.
+    /// The HTTP status. Over gRPC and iroh, a refusal of the caller has the one that it would have had on the other bindings.
     pub status: u16,
     /// The HTTP headers.
     pub headers: HeaderMap,
@@ -59,6 +59,11 @@ impl Refusal {
     pub fn rejection(&self) -> Option<&'static str> {
         let is_of_caller = matches!(self.status, 401 | 403) && self.kind != Some(ErrorKind::Forbidden);
         (is_of_caller || self.kind == Some(ErrorKind::EnvelopeRefused)).then_some("a2a.caller-rejected")
+    }
+
+    pub(crate) fn status_of(kind: Option<ErrorKind>, given: u16) -> u16 {
+        let usual = kind.filter(|kind| given == 200 && *kind != ErrorKind::EnvelopeRefused).map(ErrorKind::http_status);
+        usual.filter(|status| matches!(status, 401 | 403 | 429)).unwrap_or(given)
     }
 
     fn label(&self) -> String {
@@ -87,6 +92,14 @@ impl Error {
                 matches!(refusal.status, 502..=504) || refusal.kind == Some(ErrorKind::Unavailable)
             }
             other => matches!(other, Self::Unreachable(_) | Self::Lost(_)),
+        }
+    }
+
+    /// The last error of several tries, of which an earlier one may have reached the agent.
+    pub(crate) fn after_a_try(self, may_have_arrived: bool) -> Self {
+        match self {
+            Self::Unreachable(cause) if may_have_arrived => Self::Lost(cause),
+            other => other,
         }
     }
 

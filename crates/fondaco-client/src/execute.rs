@@ -69,13 +69,17 @@ impl Client {
         let request = request.map_err(|error| Error::Unusable(format!("the URL or the key is wrong: {error}")))?;
         let may_repeat =
             |error: &Error| matches!(error, Error::Unreachable(_)) || (key.is_some() && error.is_passing());
+        let mut may_have_arrived = false;
         for tries in 0..self.shared.settings.retries {
             match self.fetch(request.clone()).await.and_then(read_outcome) {
-                Err(error) if may_repeat(&error) => tokio::time::sleep(error.pause(tries)).await,
+                Err(error) if may_repeat(&error) => {
+                    may_have_arrived |= !matches!(error, Error::Unreachable(_));
+                    tokio::time::sleep(error.pause(tries)).await;
+                }
                 other => return other,
             }
         }
-        read_outcome(self.fetch(request).await?)
+        read_outcome(self.fetch(request).await.map_err(|error| error.after_a_try(may_have_arrived))?)
     }
 }
 

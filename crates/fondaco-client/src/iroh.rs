@@ -6,8 +6,7 @@
 use std::{collections::BTreeMap, fmt, net::SocketAddr, str::FromStr};
 
 use iroh::{
-    EndpointAddr, EndpointId, RelayMode, RelayUrl, SecretKey, TransportAddr,
-    address_lookup::{DnsAddressLookup, PkarrResolver},
+    EndpointAddr, EndpointId, RelayMode, SecretKey, TransportAddr,
     endpoint::{Builder, presets::Minimal},
 };
 use serde::{Deserialize, Serialize};
@@ -79,14 +78,9 @@ impl fmt::Display for Address {
     }
 }
 
-/// An endpoint that contacts nothing but these relays and this discovery service.
-pub fn endpoint(key: SecretKey, relays: RelayMode, discovery: Option<&str>) -> Result<Builder, &'static str> {
-    let builder = Builder::new(Minimal).secret_key(key).relay_mode(relays);
-    Ok(match discovery {
-        None => builder,
-        Some(PUBLIC) => builder.address_lookup(PkarrResolver::n0_dns()).address_lookup(DnsAddressLookup::n0_dns()),
-        Some(url) => builder.address_lookup(PkarrResolver::builder(service_url(url)?)),
-    })
+/// An endpoint that contacts nothing but these relays.
+pub fn endpoint(key: SecretKey, relays: RelayMode) -> Builder {
+    Builder::new(Minimal).secret_key(key).relay_mode(relays)
 }
 
 /// Reads the URL of a relay or of a discovery service.
@@ -95,12 +89,4 @@ pub fn service_url(text: &str) -> Result<Url, &'static str> {
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or("expected \"n0\", or an https:// URL")
-}
-
-impl Address {
-    /// What a caller needs to reach it. One who is to look the relay up has to be able to use any.
-    pub(crate) fn relays(&self) -> RelayMode {
-        let named: Vec<RelayUrl> = self.endpoint.relay_urls().cloned().collect();
-        if named.is_empty() && self.discovery.is_none() { RelayMode::Disabled } else { RelayMode::custom(named) }
-    }
 }

@@ -21,7 +21,7 @@ use url::Url;
 use crate::{
     Key, Outage, Sought, Transfer, domain_separator,
     relayer::{Job, Sent, keep_relaying},
-    rpc::Rpc,
+    rpc::{Log, Rpc},
     token,
     watcher::{self, Search, Watch},
 };
@@ -30,8 +30,6 @@ use crate::{
 const MOST_SENDS: u32 = 4;
 /// The watcher's head start, which spares a call for each payment that has landed.
 const HEAD_START: Duration = Duration::from_millis(1500);
-/// How far a chain's clock may be behind ours, in seconds.
-const CLOCK_SKEW: u64 = 120;
 
 /// A chain, and the account that pays for our transactions on it, if there is one.
 pub struct Chain {
@@ -155,13 +153,11 @@ impl Chain {
     }
 
     /// How many transfers like this one `transaction` has, if it is newer than the authorization's claim.
-    pub async fn transfers_in(&self, transaction: &str, sought: &Sought) -> Result<usize, Outage> {
-        let Ok(hash) = transaction.parse() else { return Ok(0) };
-        let logs = watcher::receipt_logs(&self.rpc, hash).await?.unwrap_or_default();
-        Ok(logs
-            .iter()
-            .filter(|log| Some(log.block_number.to()) > sought.unused_at && watcher::is_transfer(log, sought))
-            .count())
+    /// `None` if the node does not know the transaction.
+    pub async fn transfers_in(&self, transaction: &str, sought: &Sought) -> Result<Option<usize>, Outage> {
+        let Ok(hash) = transaction.parse() else { return Ok(Some(0)) };
+        let is_like = |log: &&Log| Some(log.block_number.to()) > sought.unused_at && watcher::is_transfer(log, sought);
+        Ok(watcher::receipt_logs(&self.rpc, hash).await?.map(|logs| logs.iter().filter(is_like).count()))
     }
 
     /// Sends the transfer, and waits for its outcome. `is_fresh` says that it has just been verified, and never sent.
@@ -180,9 +176,10 @@ impl Chain {
             {
                 return Fault::ours();
             }
-            for sends in 0..MOST_SENDS {
+            let (mut sends, mut is_fresh) = (0, is_fresh);
+            while sends < MOST_SENDS {
                 let mut gas = gas[0];
-                if sends > 0 || !is_fresh {
+                if !std::mem::take(&mut is_fresh) {
                     match persistently(|| self.try_again(transfer, terms, sought)).await {
                         Some(Ok(needed)) => gas = needed,
                         Some(Err(fault)) => return fault,
@@ -191,9 +188,12 @@ impl Chain {
                 }
                 let (contract, data) = transfer.call(terms);
                 match self.send(contract, data, gas, Some(((sought.token, sought.from), sought.value))).await {
-                    Sent::Over => sleep(HEAD_START).await,
+                    Sent::Over => sends += 1,
+                    // A permit is for work that has been delivered. The watcher ends this when it lapses.
+                    Sent::Rejected if sought.permit.is_some() => {}
                     Sent::Rejected => break,
                 }
+                sleep(HEAD_START).await;
             }
             Fault::ours()
         };
@@ -222,12 +222,16 @@ impl Chain {
 
     /// A block from before the authorization was made.
     async fn start_of(&self, sought: &Sought) -> Result<u64, Outage> {
-        if let Some(block) = sought.unused_at {
-            return Ok(block);
+        match sought.unused_at {
+            Some(block) => Ok(block),
+            None => self.a_block_before(sought.made).await,
         }
+    }
+
+    pub(crate) async fn a_block_before(&self, time: u64) -> Result<u64, Outage> {
         // Backwards in ever longer steps, since many nodes keep only the newer blocks.
         let (mut block, mut step) = (self.rpc.head().await?, U64::from(16));
-        while !block.number.is_zero() && block.timestamp.to::<u64>() + CLOCK_SKEW > sought.made {
+        while !block.number.is_zero() && !block.is_before(time) {
             block = self.rpc.block(json!(block.number.saturating_sub(step))).await?;
             step <<= 1;
         }

@@ -6,6 +6,7 @@ mod permit;
 mod proof;
 mod relayer;
 mod rpc;
+mod takings;
 mod token;
 mod transfer;
 mod verify;
@@ -20,6 +21,7 @@ pub use self::{
     key::Key,
     proof::{Payer, Proven},
     rpc::Outage,
+    takings::Received,
     token::domain_separator,
     transfer::{Sought, Transfer},
     verify::Cleared,

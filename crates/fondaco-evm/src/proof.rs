@@ -67,8 +67,7 @@ impl Chain {
         for log in receipt.logs.iter().filter(|log| terms.asset.parse() == Ok(log.address)) {
             if let Ok(token::Transfer { from, to, value }) = token::Transfer::decode_raw_log(&log.topics, &log.data) {
                 received.extend(
-                    (to == pay_to)
-                        .then(|| (value, Proven { payer: from, transfer: format!("{hash} {}", log.log_index) })),
+                    (to == pay_to).then(|| (value, Proven { payer: from, transfer: crate::watcher::name_of(log) })),
                 );
             }
         }
@@ -89,7 +88,8 @@ impl Chain {
             Some(_) if mined <= after => {
                 refuse(Code::ExpiredPayment, "payment_expired", "the transfer is older than the offer")
             }
-            Some(_) if self.confirmations > 1 && self.height().await? + 1 < mined + self.confirmations => {
+            // Some providers give a receipt before its block is sealed.
+            Some(_) if self.rpc.block("latest".into()).await?.number.to::<u64>() + 1 < mined + self.confirmations => {
                 Ok(Err(Fault::too_early("insufficient_confirmations")))
             }
             Some((_, proven)) => Ok(Ok(proven)),
@@ -144,7 +144,9 @@ impl Payer {
             ..TxEip1559::default()
         });
         // With no answer it may be out all the same, so its hash is kept.
-        if let Ok(Err(objection)) = rpc.try_ask::<Value>("eth_sendRawTransaction", json!([signed])).await {
+        if let Ok(Err(objection)) = rpc.try_ask::<Value>("eth_sendRawTransaction", json!([signed])).await
+            && !objection.may_have_it()
+        {
             return Err(objection.into());
         }
         Ok(alloy_primitives::keccak256(&signed))

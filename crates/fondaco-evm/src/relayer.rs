@@ -229,9 +229,7 @@ impl Shift<'_> {
 /// Returns the objection if it is one that only time or the operator can cure.
 fn take_answer(slot: &mut Slot, objection: Option<Objection>, market: Fees) -> Option<Objection> {
     // A nonce that is too low has been used, which the next block will show.
-    let Some(objection) =
-        objection.filter(|it| !it.says(&["already known", "already imported", "known transaction", "nonce too low"]))
-    else {
+    let Some(objection) = objection.filter(|it| !it.has_it() && !it.says(&["nonce too low"])) else {
         (slot.is_due, slot.is_out, slot.rejections) = (false, true, 0);
         return None;
     };
@@ -242,7 +240,11 @@ fn take_answer(slot: &mut Slot, objection: Option<Objection>, market: Fees) -> O
             return None;
         }
     }
-    slot.rejections += u8::from(!objection.is_rate_limit() && !objection.says(&["nonce too high", "full"]));
+    slot.is_out |= objection.may_have_it();
+    let passes = objection.is_rate_limit()
+        || objection.may_have_it()
+        || objection.says(&["nonce too high", "full", "queued cost"]);
+    slot.rejections += u8::from(!passes);
     if slot.rejections == MOST_REJECTIONS {
         (slot.is_due, slot.rejections) = (!slot.is_out, 0);
         if !slot.is_out {

@@ -60,8 +60,24 @@ impl Objection {
         self.code == -32601
     }
 
+    /// Whether the node or its provider is short of time or capacity, which says nothing of the call.
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self.code, -32007 | -32011 | 429)
+            || self.says(&["rate limit", "request limit", "too many requests", "no backend", "beyond current head"])
+    }
+
+    /// Whether a transaction that got this answer may be with the node all the same.
+    pub(crate) fn may_have_it(&self) -> bool {
+        self.has_it() || self.says(&["timed out", "timeout"])
+    }
+
+    pub(crate) fn has_it(&self) -> bool {
+        self.says(&["already known", "already imported", "known transaction"])
+    }
+
+    /// The same as [`Self::is_busy`], for a call that cannot ask for too much.
     pub(crate) fn is_rate_limit(&self) -> bool {
-        matches!(self.code, -32005 | 429) || self.says(&["rate limit", "too many"])
+        self.is_busy() || self.code == -32005 || self.says(&["too many"])
     }
 }
 
@@ -78,6 +94,13 @@ pub(crate) struct Block {
     pub(crate) timestamp: U64,
     #[serde(default)]
     pub(crate) base_fee_per_gas: U128,
+}
+
+impl Block {
+    /// Whether it was made before this time of ours, even if the chain's clock is two minutes behind.
+    pub(crate) fn is_before(&self, time: u64) -> bool {
+        self.timestamp.to::<u64>().saturating_add(120) <= time
+    }
 }
 
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use alloy_primitives::{B256, Bytes, U64, U256};
+use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use alloy_sol_types::SolEvent;
 use fondaco_pay::{Code, Fault, Outcome};
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ use crate::{
     token::{AuthorizationCanceled, AuthorizationUsed, Transfer, authorizationStateCall},
 };
 
-/// How many blocks one `eth_getLogs` covers at first. It is halved for a node that objects.
+/// How many blocks one `eth_getLogs` covers at first. It is halved, for a minute, for a node that objects.
 const MOST_BLOCKS: u64 = 500;
 const MOST_TOPICS: usize = 500;
 /// So that one who is far behind keeps no new payment waiting.
@@ -74,7 +74,8 @@ impl Watch {
 pub(crate) struct Search<'a> {
     rpc: &'a Rpc,
     confirmations: u64,
-    blocks: u64,
+    pub(crate) blocks: u64,
+    narrowed: Instant,
     /// What has put a watch off in this look. The others go on.
     failure: Option<Outage>,
 }
@@ -117,11 +118,14 @@ pub(crate) async fn is_used(rpc: &Rpc, sought: &Sought, block: Block) -> Result<
 
 impl<'a> Search<'a> {
     pub(crate) fn new(rpc: &'a Rpc, confirmations: u64) -> Self {
-        Self { rpc, confirmations, blocks: MOST_BLOCKS, failure: None }
+        Self { rpc, confirmations, blocks: MOST_BLOCKS, narrowed: Instant::now(), failure: None }
     }
 
     /// Says whether all have been looked for up to the newest block that has enough confirmations.
     pub(crate) async fn look(&mut self, watches: &mut [Watch]) -> Result<bool, Outage> {
+        if self.narrowed.elapsed() > Duration::from_mins(1) {
+            self.blocks = MOST_BLOCKS;
+        }
         let mut head = self.rpc.head().await?;
         if self.confirmations > 1 {
             head = self.rpc.block(json!(head.number.saturating_sub(U64::from(self.confirmations - 1)))).await?;
@@ -166,17 +170,17 @@ impl<'a> Search<'a> {
     }
 
     /// `None` if the node wants fewer blocks at a time, which it then gets.
-    async fn logs(
+    pub(crate) async fn logs(
         &mut self,
-        watches: &[&mut Watch],
+        tokens: BTreeSet<Address>,
         topics: Value,
         first: U64,
         last: U64,
     ) -> Result<Option<Vec<Log>>, Outage> {
-        let tokens = BTreeSet::from_iter(watches.iter().map(|watch| watch.sought.token));
         let filter = json!([{"address": tokens, "fromBlock": first, "toBlock": last, "topics": topics}]);
         match self.rpc.try_ask("eth_getLogs", filter).await? {
-            Err(_) if last > first => {
+            Err(objection) if last > first && !objection.is_busy() => {
+                self.narrowed = Instant::now();
                 self.blocks = self.blocks.min((last - first).to::<u64>().div_ceil(2));
                 Ok(None)
             }
@@ -186,22 +190,23 @@ impl<'a> Search<'a> {
 
     async fn scan(&mut self, watches: &mut [&mut Watch], after: u64, through: u64) -> Result<(), Outage> {
         let words = |field: fn(&Sought) -> B256| BTreeSet::from_iter(watches.iter().map(|watch| field(&watch.sought)));
+        let tokens = BTreeSet::from_iter(watches.iter().map(|watch| watch.sought.token));
         let kinds = [AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
         let (of_uses, of_transfers) = (
             json!([kinds, null, words(|it| it.nonce)]),
             json!([Transfer::SIGNATURE_HASH, null, words(|it| it.to.into_word())]),
         );
         let (first, last) = (U64::from(after + 1), U64::from(through));
-        let Some(uses) = self.logs(watches, of_uses, first, last).await? else { return Ok(()) };
+        let Some(uses) = self.logs(tokens.clone(), of_uses, first, last).await? else { return Ok(()) };
         let blocks = || uses.iter().map(|log| log.block_number);
         let all = match blocks().min().zip(blocks().max()) {
             _ if watches.iter().any(|watch| watch.sought.permit.is_some()) => {
-                let Some(all) = self.logs(watches, of_transfers, first, last).await? else { return Ok(()) };
+                let Some(all) = self.logs(tokens.clone(), of_transfers, first, last).await? else { return Ok(()) };
                 all
             }
             // These only spare a call for each receipt.
             Some((first, last)) => {
-                self.logs(watches, of_transfers, first, last).await.ok().flatten().unwrap_or_default()
+                self.logs(tokens.clone(), of_transfers, first, last).await.ok().flatten().unwrap_or_default()
             }
             None => Vec::new(),
         };
@@ -262,7 +267,12 @@ async fn spent_permit(
     Ok(None)
 }
 
-fn amount_of(transfer: &Log) -> Option<U256> {
+/// What tells a transfer from all others on its chain.
+pub(crate) fn name_of(transfer: &Log) -> String {
+    format!("{} {}", transfer.transaction_hash, transfer.log_index)
+}
+
+pub(crate) fn amount_of(transfer: &Log) -> Option<U256> {
     U256::try_from_be_slice(&transfer.data)
 }
 
@@ -283,7 +293,7 @@ async fn outcome_by_receipt(rpc: &Rpc, used: &Log, sought: &Sought) -> Result<Ou
 fn paid(transfer: &Log) -> Outcome {
     let transaction = transfer.transaction_hash.to_string();
     let amount = amount_of(transfer).map(|amount| amount.saturating_to());
-    Outcome::Paid { transfer: Some(format!("{transaction} {}", transfer.log_index)), transaction, payer: None, amount }
+    Outcome::Paid { transfer: Some(name_of(transfer)), transaction, payer: None, amount }
 }
 
 /// The logs of a transaction, if it has been mined. One that reverted has none.

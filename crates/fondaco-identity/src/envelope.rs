@@ -76,6 +76,7 @@ fn signed_text(method: &str, params: &Value, sender: &str, nonce: &str, timestam
     let task = match Operation::of_method(method) {
         Some((Operation::Send | Operation::Stream, _)) => &params["message"]["taskId"],
         Some((Operation::Get | Operation::Cancel, _)) => &params["id"],
+        _ if matches!(method, "payments/authorize" | "payments/execute" | "payments/cancel") => &params["paymentId"],
         _ => &Value::Null,
     };
     let (task, digest) = (task.as_str().unwrap_or_default(), hex::encode(Sha256::digest(canonical(params))));
@@ -182,6 +183,13 @@ mod tests {
 
     fn params() -> Value {
         json!({"message": {"messageId": "m1", "parts": [{"text": "hi"}], "role": "ROLE_USER"}})
+    }
+
+    #[test]
+    fn a_payment_stands_where_a_task_would() {
+        let signed = |method| signed_text(method, &json!({"paymentId": "p"}), "did", "n", 1).unwrap();
+        assert!(signed("payments/execute").starts_with("payments/execute:p:did:"));
+        assert!(signed("payments/status").starts_with("payments/status::did:"));
     }
 
     #[tokio::test]

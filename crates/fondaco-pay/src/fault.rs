@@ -31,6 +31,8 @@ const MEANINGS: &[(&str, Code, &str)] = &[
     ("allowance_required", Code::InsufficientFunds, "the payer has too little, or has not approved Permit2 for it"),
     ("factory_not_allowed", Code::InvalidSignature, "the wallet is not deployed, and its factory is not allowed"),
     ("failed_to_verify", Code::SettlementFailed, ""),
+    ("failed_to_check", Code::SettlementFailed, ""),
+    ("failed_to_get", Code::SettlementFailed, ""),
     ("signature", Code::InvalidSignature, "the payer did not sign this"),
     ("valid_before", Code::ExpiredPayment, "the authorization has expired, or is about to"),
     ("expired", Code::ExpiredPayment, "the authorization has expired, or is about to"),

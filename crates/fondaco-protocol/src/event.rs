@@ -130,6 +130,7 @@ impl Event {
                     artifact: Cow::Borrowed(artifact),
                     append: *append,
                     last_chunk: *last,
+                    metadata: Default::default(),
                 }));
             }
             Self::Restarted { .. } | Self::Noted(_) => return None,

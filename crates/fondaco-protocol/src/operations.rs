@@ -159,6 +159,9 @@ pub struct ArtifactUpdate<'a> {
     /// Whether the artifact is now whole.
     #[serde(default, skip_serializing_if = "lenient::is_false")]
     pub last_chunk: bool,
+    /// Values that belong to this update alone.
+    #[serde(default, deserialize_with = "lenient::or_default", skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
 }
 
 impl StreamResponse<'_> {
@@ -176,7 +179,7 @@ impl StreamResponse<'_> {
                     metadata,
                 })
             }
-            Self::ArtifactUpdate(ArtifactUpdate { task_id, context_id, artifact, append, last_chunk }) => {
+            Self::ArtifactUpdate(ArtifactUpdate { task_id, context_id, artifact, append, last_chunk, metadata }) => {
                 let artifact = Cow::Owned(artifact.into_owned());
                 StreamResponse::ArtifactUpdate(ArtifactUpdate {
                     task_id: own(task_id),
@@ -184,6 +187,7 @@ impl StreamResponse<'_> {
                     artifact,
                     append,
                     last_chunk,
+                    metadata,
                 })
             }
         }

@@ -44,7 +44,7 @@ pub struct Authentication {
 }
 
 /// `GetTaskPushNotificationConfig`, `DeleteTaskPushNotificationConfig` and `ListTaskPushNotificationConfigs`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object")]
 pub struct PushConfigRequest {
     /// The task.
@@ -53,4 +53,14 @@ pub struct PushConfigRequest {
     /// The webhook. A get without one means the first.
     #[serde(default, deserialize_with = "lenient::non_empty", skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// Of a list, where its last page ended. We give all in one.
+    #[serde(default, deserialize_with = "lenient::non_empty", skip_serializing_if = "Option::is_none")]
+    pub page_token: Option<String>,
+}
+
+impl PushConfigRequest {
+    /// For this task, and this webhook if one is named.
+    pub fn new(task_id: impl Into<String>, id: Option<String>) -> Self {
+        Self { task_id: task_id.into(), id, page_token: None }
+    }
 }

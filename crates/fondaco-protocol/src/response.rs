@@ -21,8 +21,8 @@ pub enum Response {
     Tasks(ListTasksResponse),
     /// Of creating or getting a webhook.
     PushConfig(PushConfig),
-    /// Of listing webhooks.
-    PushConfigs(Vec<PushConfig>),
+    /// Of listing webhooks, with the token of the next page.
+    PushConfigs(Vec<PushConfig>, Option<String>),
     /// Of deleting a webhook.
     Nothing,
     /// Of getting the extended card.
@@ -33,6 +33,8 @@ pub enum Response {
 pub(crate) struct Configs<T> {
     #[serde(default = "Vec::new")]
     pub(crate) configs: Vec<T>,
+    #[serde(default, rename = "nextPageToken", deserialize_with = "crate::lenient::non_empty")]
+    pub(crate) next: Option<String>,
 }
 
 impl Response {
@@ -43,7 +45,9 @@ impl Response {
             Operation::Get | Operation::Cancel => read_params(json).map(Self::Task),
             Operation::List => read_params(json).map(Self::Tasks),
             Operation::CreatePushConfig | Operation::GetPushConfig => read_params(json).map(Self::PushConfig),
-            Operation::ListPushConfigs => read_params(json).map(|list: Configs<_>| Self::PushConfigs(list.configs)),
+            Operation::ListPushConfigs => {
+                read_params(json).map(|list: Configs<_>| Self::PushConfigs(list.configs, list.next))
+            }
             Operation::DeletePushConfig => Ok(Self::Nothing),
             Operation::GetExtendedCard => AgentCard::from_json(json).map(Box::new).map(Self::Card),
         }

@@ -1,5 +1,6 @@
 //! From one store to another, of either kind.
 
+use fondaco_protocol::Micros;
 use tokio::sync::mpsc;
 
 use crate::{Claim, Posting, Record, Result, Segment, Store, StoreError, StoredKey, TaskId, Webhook};
@@ -21,8 +22,8 @@ pub enum Item {
     Posting(Posting),
     /// An account and its balance.
     Balance(String, i128),
-    /// There is no more. An import that does not get this keeps nothing.
-    End,
+    /// There is no more, and all is as of this time or later. An import that does not get this keeps nothing.
+    End(Micros),
 }
 
 /// Copies what `from` holds at one moment into `to`, which must be empty: all of it or none.

@@ -50,7 +50,8 @@ impl TaskId {
         Micros(millis_of(self.0) * 1000)
     }
 
-    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+    /// The one that is stored as these bytes.
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(Uuid::from_bytes(bytes))
     }
 

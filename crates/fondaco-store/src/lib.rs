@@ -197,6 +197,12 @@ pub trait Store: Send + Sync {
     /// Takes in an export, if the store is empty. Open the store again before serving it.
     async fn import(&self, items: Receiver<Item>) -> Result<()>;
 
+    /// If the store is a copy that may lack payments, the time from which on it may.
+    async fn copied_at(&self) -> Result<Option<Micros>>;
+
+    /// Notes that it lacks none.
+    async fn forget_copying(&self) -> Result<()>;
+
     /// Lets go of the store, so that another server can have it or its tasks at once.
     async fn close(&self);
 }

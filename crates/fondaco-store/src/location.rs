@@ -55,7 +55,11 @@ impl FromStr for Location {
         match text.split_once("://") {
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(text.parse()?))),
-            Some((scheme, _)) => Err(StoreError::Location(format!("this build has no {scheme}:// store"))),
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => {
+                Err(StoreError::Location("this needs the feature `postgres`".into()))
+            }
+            Some((scheme, _)) => Err(StoreError::Location(format!("there is no {scheme}:// store"))),
             None if text.is_empty() => Err(StoreError::Location("the store's path is empty".into())),
             None if text.starts_with("host=") || text.contains("password=") => {
                 Err(StoreError::Location("name a database with a postgres:// URL".into()))

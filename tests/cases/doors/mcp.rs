@@ -100,3 +100,32 @@ fn a_remote_tool_is_in_the_contracts() {
     assert_eq!((check("input").contracts, check("input").problems.len()), (1, 0));
     assert_eq!(check("number").problems[0].path.as_deref(), Some("input"));
 }
+
+#[tokio::test]
+async fn arguments_that_a_tool_wants_as_headers_are_sent_and_checked_and_several_results_are_kept() {
+    let schema = |schema| fondaco::Schema::new(schema).unwrap();
+    let input = json!({"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "Text"}}});
+    let several = async |_: Turn| vec![fondaco::Part::data(json!({"n": 1})), fondaco::Part::data(json!({"n": 2}))];
+    let agent = Agent::new("tools")
+        .skill(Skill::new("run", async |_: Turn| "heard").input_schema(schema(input)))
+        .skill(Skill::new("several", several).output_schema(schema(json!({"type": "object"}))));
+    let (_callee, far) = serve(Server::new().agent(agent).store("memory")).await;
+    let (_caller, client) =
+        serve(Server::new().agent(tool_user(&Pair::new(), &far.url, "tools")).store("memory")).await;
+    assert_eq!(text(&client.send(message("x")).await), "heard");
+    let call = |name| rpc("tools/call", json!({"name": name, "arguments": {"text": "x"}}));
+    let mut latest = call("run");
+    latest["params"]["_meta"] = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    let headers = [
+        ("mcp-protocol-version", "2026-07-28"),
+        ("mcp-method", "tools/call"),
+        ("mcp-name", "run"),
+        ("mcp-param-text", "y"),
+    ];
+    let request =
+        headers.into_iter().fold(post(&far, "/mcp", &latest), |request, (name, value)| request.header(name, value));
+    let refusal = answer(request).await.1;
+    assert!(refusal.contains("-32020") && refusal.contains("Text"), "{refusal}");
+    let result = posted(&far, "/mcp", call("several")).await.1["result"].take();
+    assert_eq!([&result["isError"], &result["content"][2]["text"]], [&json!(true), &json!(r#"{"n":2}"#)]);
+}

@@ -124,9 +124,8 @@ async fn the_endpoints_key_is_the_caller_and_the_address_outlasts_a_restart() {
         panic!()
     };
     assert_eq!(task.text(), format!("/{} {{}} false", ann.did()));
-    assert!(
-        agent(&server, &bob).await.send(client::message("who")).await.unwrap_err().to_string().contains("may not call")
-    );
+    let refusal = agent(&server, &bob).await.send(client::message("who")).await.unwrap_err().to_string();
+    assert!(refusal.contains("may not call") && refusal.contains("a2a.caller-rejected"), "{refusal}");
     let key = server.iroh_address().split('?').next().unwrap().to_owned();
     server.shutdown().await;
 
@@ -164,4 +163,14 @@ async fn two_ends_meet_at_a_relay_that_is_named_or_looked_up() {
         assert_eq!(sent.map(|sent| sent.text()).ok(), (way != "relay=nothing").then(|| "a".into()), "{way}");
     }
     assert!(ways.contains("relay=") && ways.contains("discovery="));
+
+    // The relay would serve only the newer of two endpoints with one key.
+    let signing = client::Client::new().with_identity(Identity::generate(Algorithm::Ed25519));
+    let by = |kind| format!("{key}?{}", ways.split('&').find(|way| way.starts_with(kind)).unwrap());
+    let addresses = [by("relay="), by("discovery="), by("relay=")];
+    for address in addresses {
+        let sent =
+            tokio::time::timeout(Duration::from_secs(30), signing.call(&address, client::message("say a"))).await;
+        assert_eq!(sent.unwrap().unwrap().text(), "a");
+    }
 }

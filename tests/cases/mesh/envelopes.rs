@@ -44,7 +44,7 @@ pub(crate) async fn signed(claims: &Value, signer: &Identity) -> String {
     token_of(json!({"alg": "EdDSA", "typ": "agboss-mesh"}), claims, Some(signer)).await
 }
 
-async fn unsigned(claims: &Value) -> String {
+pub(crate) async fn unsigned(claims: &Value) -> String {
     token_of(json!({"alg": "none", "typ": "agboss-mesh"}), claims, None).await
 }
 

@@ -2,7 +2,7 @@
 
 mod calls;
 mod contracts;
-mod envelopes;
+pub(crate) mod envelopes;
 mod typed_routes;
 
 use fondaco::{

@@ -48,7 +48,19 @@ impl Chain {
             assert!(super::market::reference("permit2").arg(&chain.url).status().unwrap().success());
             chain.ask("anvil_dumpState", json!([])).await
         };
-        let (state, chain) = (WITH_TOKEN.get_or_init(first).await, Self::empty());
+        Self::with(WITH_TOKEN.get_or_init(first).await).await
+    }
+
+    /// Kills the node, and gives what it would find on its disk: its blocks, and not its pool.
+    pub(super) async fn crash(&mut self) -> Value {
+        self.ask("evm_setIntervalMining", json!([0])).await;
+        let state = self.ask("anvil_dumpState", json!([])).await;
+        self.node.kill().unwrap();
+        state
+    }
+
+    pub(super) async fn with(state: &Value) -> Self {
+        let chain = Self::empty();
         chain.ask("anvil_loadState", json!([state])).await;
         chain.ask("evm_setTime", json!([fondaco::pay::unix_time()])).await;
         chain.ask("evm_mine", json!([])).await;
@@ -58,8 +70,11 @@ impl Chain {
     fn empty() -> Self {
         let packages = in_repository("examples/paid/node_modules/@foundry-rs").read_dir().expect("run scripts/test");
         let anvil = packages.map(|it| it.unwrap().path().join("bin/anvil")).find(|path| path.exists()).unwrap();
-        let mut node =
-            Command::new(anvil).args(["--chain-id", "84532", "--port", "0"]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut node = Command::new(anvil)
+            .args(["--chain-id", "84532", "--port", "0", "--no-request-size-limit"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(node.stdout.take().unwrap()).lines().map_while(Result::ok);
         let address = lines.find_map(|line| line.strip_prefix("Listening on ").map(String::from)).unwrap();
         std::thread::spawn(|| lines.count());

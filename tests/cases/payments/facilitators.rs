@@ -51,7 +51,7 @@ async fn the_reference_facilitator_settles_and_its_outages_are_not_the_buyers_fa
     assert!(standing(&client.send(paying(message("say x"), forged)).await).ends_with("INVALID_SIGNATURE"));
     assert_eq!(text(&client.send(market.order("after", "say x").await).await), "x");
     let refusal = |reason| Fault::Answer(400, json!({"success": false, "transaction": "", "errorReason": reason}));
-    relay.spoil_all("/settle", refusal("invalid_exact_evm_transaction_failed: at 10.1.2.3"));
+    relay.spoil_all("/settle", Fault::Answer(402, json!({"errorMessage": "at 10.1.2.3"})));
     let failed = client.send(market.order("run", "say x").await).await;
     assert!(standing(&failed) == FAILED && !failed.to_string().contains("10.1.2.3"));
     relay.spoil_all("/settle", refusal("insufficient_funds"));
@@ -60,14 +60,14 @@ async fn the_reference_facilitator_settles_and_its_outages_are_not_the_buyers_fa
         "INPUT_REQUIRED payment-failed INSUFFICIENT_FUNDS"
     );
     // It says so too when its own call to the node has timed out.
-    let (mut tries, doubtful) = (0, refusal("invalid_exact_evm_transaction_failed"));
-    relay.spoil(move |seen| {
-        tries += usize::from(seen.name == "/settle");
-        (tries == 1).then(|| doubtful.clone())
-    });
-    assert_eq!(standing(&client.send(market.order("run", "say x").await).await), SERVED);
-    market.reaches(&[Stage::Earned, Stage::Earned, Stage::Void, Stage::Void, Stage::Earned]).await;
-    assert_eq!((market.runs(), market.takings().await), (3, 3 * PRICE));
+    for (reason, times) in [("invalid_exact_evm_transaction_failed", 5), ("invalid_exact_evm_failed_to_check_nonce", 1)]
+    {
+        let (mut tries, doubtful) = (0..times, refusal(reason));
+        relay.spoil(move |seen| (seen.name == "/settle" && tries.next().is_some()).then(|| doubtful.clone()));
+        assert_eq!(standing(&client.send(market.order("run", "say x").await).await), SERVED);
+    }
+    market.reaches(&[Stage::Earned, Stage::Earned, Stage::Void, Stage::Void, Stage::Earned, Stage::Earned]).await;
+    assert_eq!((market.runs(), market.takings().await), (4, 4 * PRICE));
 }
 
 async fn with_a_node_an_unknown_outcome_is_found_on_the_chain(place: Place) {
@@ -107,8 +107,11 @@ async fn without_a_node_an_unknown_outcome_waits_for_the_facilitator_or_the_oper
     let mut market = Market::new(place).await;
     let (_facilitator, relay) = market.facilitate(false).await;
     let (_server, client) = market.serve().await;
-    let on_its_way = json!({"success": false, "transaction": "0xABC", "errorReason": "settlement_pending"});
-    relay.spoil_all("/settle", Fault::Answer(200, on_its_way));
+    let mut reasons = ["settle_exact_evm_transaction_confirmation_timed_out"].into_iter();
+    relay.spoil(move |seen| {
+        let reason = (seen.name == "/settle").then(|| reasons.next().unwrap_or("settlement_pending"))?;
+        Some(Fault::Answer(200, json!({"success": false, "transaction": "0xABC", "errorReason": reason})))
+    });
     let task = client.start(market.order("run", "say x").await).await;
     relay.has_seen("/settle", 2).await;
     assert_eq!(

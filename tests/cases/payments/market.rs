@@ -73,11 +73,15 @@ impl Market {
 
     /// Has the seller settle through the reference facilitator, behind the relay that this gives.
     pub(super) async fn facilitate(&mut self, with_rpc: bool) -> (Process, Relay) {
-        let facilitator = Process::serve(reference("facilitator").args([&self.chain.url, &self.relayer.reveal()]));
+        let facilitator = self.facilitator_on(&self.chain.url);
         let relay = Relay::to(&facilitator.client.url).await;
         self.keys["facilitator"] = relay.url.clone().into();
         self.keys.as_object_mut().unwrap().retain(|key, _| key != "relayer_key" && (with_rpc || key != "rpc"));
         (facilitator, relay)
+    }
+
+    pub(super) fn facilitator_on(&self, node: &str) -> Process {
+        Process::serve(reference("facilitator").args([node, &self.relayer.reveal()]))
     }
 
     pub(super) fn server(&self) -> Server {
@@ -150,7 +154,10 @@ impl Market {
 
     pub(super) async fn entries(&self) -> Vec<Entry> {
         let ledger = Ledger::open(&self.place.store).await.unwrap();
-        let entries = ledger.page_after(None).await.unwrap();
+        let mut entries = Vec::new();
+        while let page @ [_, ..] = &ledger.page_after(entries.last()).await.unwrap()[..] {
+            entries.extend_from_slice(page);
+        }
         ledger.close().await;
         entries
     }

@@ -137,7 +137,7 @@ async fn a_task_is_stopped_and_settled_before_its_authorization_lapses(place: Pl
 async fn the_reference_buyer_pays_a_metered_route_through_either_settler() {
     for through_facilitator in [false, true] {
         let mut market = Market::with_balances(Place::sqlite()).await;
-        let _facilitator = if through_facilitator { Some(market.facilitate(false).await) } else { None };
+        let _facilitator = if through_facilitator { Some(market.facilitate(true).await) } else { None };
         let service = market.server().start().await.unwrap();
         let paywall = service.paywall(["$0.05"]).unwrap().rate("rows", "$0.001").unwrap();
         let rows = async |Extension(usage): Extension<Usage>| usage.report("rows", 12);
@@ -175,4 +175,25 @@ async fn a_wallet_counts_the_ceiling_until_the_chain_says_what_was_taken() {
         .unwrap();
     assert_eq!(findings, ["spent 1000 Updated", "earned 1000 Agrees"]);
     eventually("the budget to be free", async || order().await.ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn work_that_was_delivered_is_charged_once_its_settler_is_back() {
+    let settle = async |through_facilitator: bool| {
+        let mut market = Market::with_balances(Place::sqlite()).await;
+        let facilitator = if through_facilitator { Some(market.facilitate(true).await) } else { None };
+        let (relay, call, fault) = match &facilitator {
+            Some((_, relay)) => (relay, "/settle", Fault::Answer(429, Value::Null)),
+            None => (&market.node, "eth_sendRawTransaction", Fault::objection(-32000, "insufficient funds for gas")),
+        };
+        let ((_server, client), key) = (market.serve().await, market.buyer(PRICE, "$1").await.0);
+        relay.spoil_all(call, fault);
+        let task = client
+            .start(paying(message("@metered use 1; say x"), permit(&key, &terms(&client).await, 300).await))
+            .await;
+        relay.has_seen(call, 5).await;
+        relay.heal();
+        assert_eq!((standing(&client.settled(&task).await).as_str(), market.takings().await), (SERVED, 10));
+    };
+    tokio::join!(settle(true), settle(false));
 }

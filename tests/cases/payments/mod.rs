@@ -18,5 +18,7 @@ mod proofs;
 mod relay;
 mod relaying;
 mod repeats;
+mod restoring;
 mod settings;
+mod soak;
 mod watching;

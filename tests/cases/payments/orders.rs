@@ -78,3 +78,32 @@ async fn an_order_is_paid_by_one_payload_and_a_payload_pays_once(place: Place) {
     assert!(step(&ann, "execute", &with(second, "payload", used.clone())).await.contains("already_used"));
     assert_eq!(standing(&ann.send(paying(message("say x"), used)).await), REPLAYED);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn orders_that_are_not_executed_count_as_offers() {
+    let place = Place::sqlite();
+    let seller = place.spawn(&json!({"payments": no_chain(), "limits": {"running_tasks": 8}}));
+    let ann = seller.client.with_token(&key_of("ann"));
+    grant(&place, "ann", PRICE).await;
+    let [first, _] = [order(&ann).await, order(&ann).await];
+    let another = async || step(&ann, "create", &json!({"amount": 1, "recipient": "priced"})).await;
+    assert!(another().await.contains("too many unpaid"));
+    assert_eq!(
+        [step(&ann, "authorize", &first).await, step(&ann, "execute", &first).await],
+        ["authorized", "executed"]
+    );
+    assert_eq!(another().await, "created");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_page_may_read_an_offer() {
+    let market = Market::new(Place::sqlite()).await;
+    let (_server, client) = market.serve_with(|server| server.allow_origin("https://app.example")).await;
+    let request = client.http.post(format!("{}/entrypoints/run/invoke", client.url)).json(&json!({"input": "say x"}));
+    let answer = request.header("origin", "https://app.example").send().await.unwrap();
+    let exposed = format!("{:?}", Vec::from_iter(answer.headers().get_all("access-control-expose-headers")));
+    assert!(
+        answer.status() == 402 && exposed.contains("PAYMENT-REQUIRED") && exposed.contains("Retry-After"),
+        "{exposed}"
+    );
+}

@@ -126,13 +126,17 @@ async fn the_books_balance_through_random_tasks_refunds_and_crashes(place: Place
         seller = spawn();
     }
     let (ledger, callers) = (Ledger::open(&place.store).await.unwrap(), callers(&seller));
-    for caller in &callers {
-        let paused =
-            caller.call("ListTasks", json!({"status": "TASK_STATE_INPUT_REQUIRED", "pageSize": 100})).await.unwrap();
-        join_all(paused["tasks"].as_array().unwrap().iter().map(|task| caller.cancel(task))).await;
-    }
     let is_at_rest = |all: &Vec<Entry>| all.iter().all(|it| ![Stage::Held, Stage::Paid].contains(&it.stage));
-    let entries = eventually("every task to end", async || ledger.page_after(None).await.ok().filter(is_at_rest)).await;
+    let entries = eventually("every task to end", async || {
+        // A task that is taken over after the last crash may pause at any time.
+        for caller in &callers {
+            let paused = json!({"status": "TASK_STATE_INPUT_REQUIRED", "pageSize": 100});
+            let paused = caller.call("ListTasks", paused).await.ok()?;
+            join_all(paused["tasks"].as_array().unwrap().iter().map(|task| caller.cancel(task))).await;
+        }
+        ledger.page_after(None).await.ok().filter(is_at_rest)
+    })
+    .await;
     for entry in entries.iter().filter(|it| it.stage == Stage::Review).step_by(2) {
         Books::new(ledger.clone()).credit_refund(&entry.id).await.unwrap();
     }

@@ -22,6 +22,13 @@ pub(super) enum Fault {
     CutAfter,
 }
 
+impl Fault {
+    /// A node's error for a call that came alone.
+    pub(super) fn objection(code: i64, message: &str) -> Self {
+        Self::Answer(200, serde_json::json!({"id": 0, "error": {"code": code, "message": message}}))
+    }
+}
+
 type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
 
 #[derive(Clone)]
@@ -35,6 +42,7 @@ pub(super) struct Seen {
 #[derive(Clone)]
 pub(super) struct Relay {
     pub(super) url: String,
+    target: Arc<Mutex<String>>,
     rule: Arc<Mutex<Rule>>,
     seen: Arc<Mutex<Vec<Seen>>>,
 }
@@ -43,14 +51,15 @@ impl Relay {
     pub(super) async fn to(target: &str) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let relay = Self { url, rule: Arc::new(Mutex::new(Box::new(|_| None))), seen: Arc::default() };
-        let (shared, target, http) =
-            (relay.clone(), target.to_owned(), reqwest::Client::builder().no_proxy().build().unwrap());
+        let target = Arc::new(Mutex::new(target.into()));
+        let relay = Self { url, target, rule: Arc::new(Mutex::new(Box::new(|_| None))), seen: Arc::default() };
+        let (shared, http) = (relay.clone(), reqwest::Client::builder().no_proxy().build().unwrap());
         let pass = async move |method: Method, uri: Uri, headers: HeaderMap, bytes: Bytes| {
             let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             let name = body["method"].as_str().or(body[0]["method"].as_str()).unwrap_or(uri.path()).into();
             let seen = Seen { name, headers: headers.clone(), body };
             let fault = shared.rule.lock().unwrap()(&seen);
+            let target = shared.target.lock().unwrap().clone();
             let mut response = Response::new(Body::empty());
             match &fault {
                 Some(Fault::Answer(status, json)) => {
@@ -61,7 +70,7 @@ impl Relay {
                     Ok(answer) => {
                         (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
                         response.headers_mut().remove("transfer-encoding");
-                        *response.body_mut() = answer.bytes().await.unwrap().into();
+                        *response.body_mut() = answer.bytes().await.unwrap_or_default().into();
                     }
                     Err(_) => *response.status_mut() = 502.try_into().unwrap(),
                 },
@@ -77,6 +86,10 @@ impl Relay {
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(pass)).into_future());
         relay
+    }
+
+    pub(super) fn lead_to(&self, target: &str) {
+        *self.target.lock().unwrap() = target.into();
     }
 
     /// Replaces the rule.

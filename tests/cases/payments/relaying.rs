@@ -222,3 +222,18 @@ async fn a_node_that_limits_ranges_takes_no_batches_and_lags_holds_nothing_up(pl
     all_served(&server.client, &[tasks, vec![old]].concat()).await;
     assert_eq!((market.runs(), market.takings().await), (21, 21 * PRICE));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_provider_that_is_busy_fails_no_payment() {
+    let market = Market::new(Place::sqlite()).await;
+    let (_server, client) = market.serve().await;
+    let mut objections = [
+        Fault::objection(-32007, "25/second request limit reached"),
+        Fault::objection(-32011, "no backend is currently healthy to serve traffic"),
+    ]
+    .into_iter()
+    .cycle()
+    .take(6);
+    market.node.spoil(move |seen| (seen.name == SEND).then(|| objections.next())?);
+    assert_eq!(standing(&client.send(market.order("run", "say x").await).await), SERVED);
+}

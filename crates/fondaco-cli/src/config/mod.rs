@@ -178,6 +178,13 @@ impl Config {
         Ok(nodes)
     }
 
+    /// The EVM networks that have a `pay_to`, with no more than that and their assets.
+    pub(crate) fn payees(&self) -> Result<Vec<fondaco::pay::Rail>> {
+        let tables = self.keys.payments.iter().flat_map(|keys| keys.tables(&self.document));
+        let rails: Vec<_> = tables.map(|table| table.paid_rail()).collect::<Result<_>>()?;
+        Ok(rails.into_iter().filter(|rail| !rail.pay_to.is_empty() && rail.network.chain_id().is_some()).collect())
+    }
+
     /// The networks that have prepaid balances, with no more than their assets.
     pub(crate) fn prepaid(&self) -> Result<Payments> {
         let mut payments = Payments::default();

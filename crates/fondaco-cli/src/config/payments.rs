@@ -155,13 +155,19 @@ impl Table<'_> {
         Ok(rail)
     }
 
-    fn rail(&self) -> Result<Rail> {
+    /// The same, with its `pay_to`.
+    pub(super) fn paid_rail(&self) -> Result<Rail> {
         let (keys, mut rail) = (self.keys, self.bare_rail()?);
         match self.parsed("pay_to", &keys.pay_to)? {
             Some(pay_to) => rail.pay_to = pay_to,
             None if keys.prepaid && keys.rpc.is_none() && keys.facilitator.is_none() => {}
             None => return Err(self.mistake("pay_to", "it is missing; give the address that is to be paid")),
         }
+        Ok(rail)
+    }
+
+    fn rail(&self) -> Result<Rail> {
+        let (keys, mut rail) = (self.keys, self.paid_rail()?);
         (rail.rpc, rail.confirmations) =
             self.node()?.map_or((None, 1), |(url, confirmations)| (Some(url), confirmations));
         (rail.facilitator, rail.relayer_key) = (self.facilitator()?, self.parsed("relayer_key", &keys.relayer_key)?);

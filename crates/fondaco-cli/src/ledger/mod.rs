@@ -1,16 +1,15 @@
 //! `fondaco ledger`.
 
 mod balances;
+mod reconcile;
 mod report;
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, ensure};
-use fondaco::pay::{Books, Entry, Finding, Ledger, Network, Stage, Terms, scheme};
+use anyhow::{Context, Result};
+use fondaco::pay::{Books, Entry, Ledger, Stage, Terms, scheme};
 
 use self::report::Format;
 use crate::{
-    config::{Config, Sources, open_spending, web_url},
+    config::{Config, Sources, open_spending},
     remote::say,
 };
 
@@ -90,6 +89,9 @@ enum Action {
         /// A node beside or in place of those of fondaco.toml. The URL may be env:NAME or file:PATH
         #[arg(long, value_name = "NETWORK=URL")]
         rpc: Vec<String>,
+        /// The store is from a backup of this age, such as 2d: add the payments that it lacks
+        #[arg(long, value_name = "AGE", value_parser = humantime_serde::re::humantime::parse_duration, conflicts_with = "mine")]
+        restored: Option<std::time::Duration>,
     },
     /// Say that a payment whose outcome is unknown was made
     Confirm {
@@ -131,10 +133,9 @@ impl Selection {
     async fn each(&self, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
         let ledger = self.source.open().await?.0;
         let since = self.last.map_or(0, |last| fondaco::protocol::Micros::now().minus(last).0);
-        let mut page = ledger.page_after(None).await?;
+        let mut page = ledger.page_from(fondaco::protocol::Micros(since)).await?;
         while !page.is_empty() {
-            let is_wanted =
-                |it: &&Entry| it.created >= since && (self.stage.is_empty() || self.stage.contains(&it.stage));
+            let is_wanted = |it: &&Entry| self.stage.is_empty() || self.stage.contains(&it.stage);
             page.iter().filter(is_wanted).try_for_each(&mut visit)?;
             page = ledger.page_after(page.last()).await?;
         }
@@ -160,7 +161,7 @@ pub(crate) async fn run(Arguments { action }: Arguments) -> Result<()> {
         Action::Totals { selection, json } => return report::totals(&selection, json).await,
         Action::Balances { sources, json } => return balances::list(&sources, json).await,
         Action::Grant(grant) => return balances::grant(grant).await,
-        Action::Reconcile { source, rpc } => return reconcile(&source, &rpc).await,
+        Action::Reconcile { source, rpc, restored } => return reconcile::run(&source, &rpc, restored).await,
         Action::Confirm { payment, transaction } => {
             payment.source.books().await?.0.confirm(&payment.id, &transaction).await?
         }
@@ -184,37 +185,4 @@ pub(crate) async fn run(Arguments { action }: Arguments) -> Result<()> {
     let refund = if entry.refund.is_empty() { String::new() } else { format!(", in {}", entry.refund) };
     let payer = if entry.payer.is_empty() { &entry.owner } else { &entry.payer };
     Ok(say(&format!("{} {} from {payer} is {}{refund}.", entry.money(), entry.symbol, entry.stage))?)
-}
-
-async fn reconcile(source: &Source, nodes: &[String]) -> Result<()> {
-    let mut books = source.books().await?.0;
-    for node in nodes {
-        let (network, url) = node
-            .split_once('=')
-            .filter(|(network, _)| !network.contains('/'))
-            .context("a node is written as NETWORK=URL")?;
-        let url = fondaco::identity::secret::resolve(url, "".as_ref()).map_err(anyhow::Error::msg)?;
-        books = books.node(
-            network.parse::<Network>().map_err(anyhow::Error::msg)?,
-            web_url(&url).map_err(anyhow::Error::msg).context("--rpc")?,
-            1,
-        );
-    }
-    let mut counts = BTreeMap::<_, u64>::new();
-    let tell = |entry: &Entry, finding| {
-        *counts.entry(finding).or_default() += 1;
-        let _ = match finding {
-            Finding::Updated => say(&format!("{} is now {}", entry.id, entry.stage)),
-            Finding::Disagrees => say(&format!("{} is {}, and the chain lacks its transfer", entry.id, entry.stage)),
-            _ => Ok(()),
-        };
-    };
-    books.reconcile(tell).await?;
-    let [agree, updated, open, unchecked, disagree] =
-        [Finding::Agrees, Finding::Updated, Finding::Open, Finding::Unchecked, Finding::Disagrees]
-            .map(|it| counts.get(&it).unwrap_or(&0));
-    say(&format!("{agree} agree, {updated} updated, {open} still open, {unchecked} not checked, {disagree} disagree"))?;
-    ensure!(*disagree == 0, "the ledger and the chain disagree");
-    ensure!(*unchecked == 0 || agree + updated + open > 0, "nothing was checked; name a node with --rpc NETWORK=URL");
-    Ok(())
 }

@@ -96,7 +96,7 @@ impl Connection {
                 None => return Err(Error::Lost("it was closed before an answer".into())),
             }
         };
-        let framing = framing_of(&head)?;
+        let framing = if method == Method::HEAD { Framing::Sized(0) } else { framing_of(&head)? };
         Ok((head, Body { connection: Some(self), framing, pool, may_linger: true }))
     }
 
@@ -126,13 +126,17 @@ impl Connection {
             return Ok(None);
         }
         let (mut room, mut parsed) = ([MaybeUninit::uninit(); MOST_HEADERS], httparse::Response::new(&mut []));
-        let parser = httparse::ParserConfig::default();
+        let mut parser = httparse::ParserConfig::default();
+        parser.allow_obsolete_multiline_headers_in_responses(true);
         let status = parser.parse_response_with_uninit_headers(&mut parsed, &self.unread, &mut room);
         let Status::Complete(length) = status.map_err(not_http)? else { return Ok(None) };
         let mut headers = HeaderMap::with_capacity(parsed.headers.len());
         for httparse::Header { name, value } in parsed.headers.iter() {
             let name = HeaderName::try_from(*name).map_err(not_http)?;
-            headers.append(name, HeaderValue::from_bytes(value).map_err(not_http)?);
+            let unfolded =
+                || Vec::from_iter(value.iter().map(|byte| if b"\r\n".contains(byte) { b' ' } else { *byte }));
+            let value = HeaderValue::from_bytes(value).or_else(|_| HeaderValue::try_from(unfolded()));
+            headers.append(name, value.map_err(not_http)?);
         }
         let status = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(not_http)?;
         self.is_reusable &= parsed.version == Some(1)

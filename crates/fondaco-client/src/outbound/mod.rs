@@ -7,7 +7,7 @@ mod http1;
 mod http2;
 mod pool;
 #[cfg(feature = "iroh")]
-mod quic;
+pub(crate) mod quic;
 
 use std::{sync::Arc, time::Duration};
 
@@ -77,8 +77,8 @@ impl Outbound {
     }
 
     #[cfg(feature = "iroh")]
-    pub(crate) fn to_endpoint(address: crate::iroh::Address, secret: Option<[u8; 32]>) -> Self {
-        Self { link: Some(Box::new(quic::Dialed::new(address, secret))), ..Self::guarded(Vec::new()) }
+    pub(crate) fn to_endpoint(address: crate::iroh::Address, dialer: Arc<quic::Dialer>) -> Self {
+        Self { link: Some(Box::new(quic::Dialed::new(address, dialer))), ..Self::guarded(Vec::new()) }
     }
 
     fn with(dialer: Dialer) -> Self {

@@ -1,12 +1,13 @@
 //! A request over iroh, and its answer as HTTP would have given it.
 
-use std::time::Duration;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use iroh::{
-    Endpoint, SecretKey,
+    Endpoint, RelayMode, SecretKey,
+    address_lookup::{AddressLookupBuilder, DnsAddressLookup, PkarrResolver},
     endpoint::{Connection, ReadExactError, RecvStream},
 };
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use url::Url;
 use super::{Answer, Chunks, Head, Link};
 use crate::{
     Error,
-    iroh::{self as shared, ALPN, Address},
+    iroh::{self as shared, ALPN, Address, PUBLIC},
 };
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -24,11 +25,18 @@ const CARD_BYTES: usize = 1 << 20;
 /// The transport implies these.
 const IMPLIED: [&str; 4] = ["accept", "content-type", "a2a-version", "if-none-match"];
 
-/// The way to one endpoint, under one key of ours.
+/// Our own end under one key, for all that it calls. A relay serves only the newest endpoint that has a key.
+pub(crate) struct Dialer {
+    key: SecretKey,
+    /// With the discovery services that it has been given.
+    open: Mutex<Option<(Endpoint, HashSet<String>)>>,
+}
+
+/// The way to one endpoint.
 pub(super) struct Dialed {
     address: Address,
-    key: SecretKey,
-    open: Mutex<Option<(Endpoint, Option<Connection>)>>,
+    dialer: Arc<Dialer>,
+    connection: Mutex<Option<Connection>>,
 }
 
 struct Body {
@@ -45,40 +53,61 @@ fn lost(error: impl std::fmt::Display) -> Error {
     Error::Lost(error.to_string())
 }
 
-impl Dialed {
-    pub(super) fn new(address: Address, secret: Option<[u8; 32]>) -> Self {
-        Self {
-            address,
-            key: secret.as_ref().map_or_else(SecretKey::generate, SecretKey::from_bytes),
-            open: Mutex::new(None),
+fn unreachable(error: impl std::fmt::Display) -> Error {
+    Error::Unreachable(error.to_string())
+}
+
+impl Dialer {
+    pub(crate) fn new(secret: Option<[u8; 32]>) -> Self {
+        Self { key: secret.as_ref().map_or_else(SecretKey::generate, SecretKey::from_bytes), open: Mutex::new(None) }
+    }
+
+    /// The endpoint, once it knows the relays and the discovery service of `address`.
+    async fn towards(&self, address: &Address) -> Result<Endpoint, Error> {
+        let mut open = self.open.lock().await;
+        let (endpoint, services) = match &mut *open {
+            Some(open) => open,
+            none => {
+                let builder = shared::endpoint(self.key.clone(), RelayMode::custom([]));
+                none.insert((builder.bind().await.map_err(unreachable)?, HashSet::new()))
+            }
+        };
+        for url in address.endpoint.relay_urls() {
+            endpoint.insert_relay(url.clone(), Arc::new(url.clone().into())).await;
         }
+        if let Some(service) = address.discovery.as_ref().filter(|service| !services.contains(*service)) {
+            match service.as_str() {
+                PUBLIC => look_up_with(endpoint, PkarrResolver::n0_dns())
+                    .and(look_up_with(endpoint, DnsAddressLookup::n0_dns())),
+                url => look_up_with(
+                    endpoint,
+                    PkarrResolver::builder(shared::service_url(url).map_err(|it| Error::Unusable(it.into()))?),
+                ),
+            }?;
+            services.insert(service.clone());
+        }
+        Ok(endpoint.clone())
+    }
+}
+
+fn look_up_with(endpoint: &Endpoint, service: impl AddressLookupBuilder) -> Result<(), Error> {
+    endpoint.address_lookup().map_err(unreachable)?.add(service.into_address_lookup(endpoint).map_err(unreachable)?);
+    Ok(())
+}
+
+impl Dialed {
+    pub(super) fn new(address: Address, dialer: Arc<Dialer>) -> Self {
+        Self { address, dialer, connection: Mutex::new(None) }
     }
 
     async fn connection(&self) -> Result<Connection, Error> {
-        let unreachable = |error: &dyn std::fmt::Display| Error::Unreachable(error.to_string());
-        let mut open = self.open.lock().await;
-        let (endpoint, connection) = match &mut *open {
-            Some(open) => open,
-            none => {
-                let builder =
-                    shared::endpoint(self.key.clone(), self.address.relays(), self.address.discovery.as_deref());
-                none.insert((
-                    builder
-                        .map_err(|fault| Error::Unusable(fault.into()))?
-                        .bind()
-                        .await
-                        .map_err(|it| unreachable(&it))?,
-                    None,
-                ))
-            }
-        };
+        let mut connection = self.connection.lock().await;
         if let Some(live) = connection.as_ref().filter(|it| it.close_reason().is_none()) {
             return Ok(live.clone());
         }
+        let endpoint = self.dialer.towards(&self.address).await?;
         let made = timeout(PATIENCE, endpoint.connect(self.address.endpoint.clone(), ALPN)).await;
-        Ok(connection
-            .insert(made.map_err(|_| unreachable(&"it does not answer"))?.map_err(|it| unreachable(&it))?)
-            .clone())
+        Ok(connection.insert(made.map_err(|_| unreachable("it does not answer"))?.map_err(unreachable)?).clone())
     }
 }
 
@@ -100,8 +129,7 @@ impl Link for Dialed {
             let length = u32::try_from(frame.len()).map_err(|_| Error::Unusable("the request is too large".into()))?;
             chunks.extend([Bytes::copy_from_slice(&length.to_le_bytes()), frame]);
         }
-        let (mut sending, stream) =
-            self.connection().await?.open_bi().await.map_err(|error| Error::Unreachable(error.to_string()))?;
+        let (mut sending, stream) = self.connection().await?.open_bi().await.map_err(unreachable)?;
         // A server that stops reading has an answer for that.
         let _ = sending.write_all_chunks(&mut chunks).await.map(|()| sending.finish());
         let is_events = headers.get(header::ACCEPT).is_some_and(|accepted| accepted == "text/event-stream");

@@ -95,7 +95,7 @@ fn check_status(headers: &HeaderMap) -> Result<(), Error> {
         wire_code: info.and_then(|mut info| info.metadata.remove("code")),
         code: Some(status.code() as i64),
         message: status.message().into(),
-        status: kind.map(ErrorKind::http_status).filter(|status| matches!(status, 401 | 403 | 429)).unwrap_or(200),
+        status: Refusal::status_of(kind, 200),
         headers: headers.clone(),
     })))
 }

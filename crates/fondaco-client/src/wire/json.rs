@@ -141,6 +141,9 @@ impl JsonWire {
                 url.query_pairs_mut().append_pair(key, &value.as_str().map_or_else(|| value.to_string(), String::from));
             }
         }
+        if let Call::ListPushConfigs(fondaco_protocol::PushConfigRequest { page_token: Some(token), .. }) = call {
+            url.query_pairs_mut().append_pair("pageToken", token);
+        }
         (verb, Cow::Owned(url))
     }
 
@@ -186,12 +189,13 @@ pub(crate) fn refusal(head: &Head, text: &str) -> Error {
     let info = details.flatten().find(|detail| detail["reason"].is_string()).unwrap_or_default();
     let (reason, wire_code) = (info["reason"].as_str(), info["metadata"]["code"].as_str().or(error["code"].as_str()));
     let (code, words) = (error["code"].as_i64(), error["message"].as_str().unwrap_or(text).trim());
+    let kind = ErrorKind::identify(reason, code);
     Error::Refused(Box::new(Refusal {
-        kind: ErrorKind::identify(reason, code),
+        kind,
         code,
         wire_code: wire_code.map(String::from),
         message: words[..words.floor_char_boundary(2000)].into(),
-        status: head.status.as_u16(),
+        status: Refusal::status_of(kind, head.status.as_u16()),
         headers: head.headers.clone(),
     }))
 }

@@ -1,17 +1,15 @@
 //! When two pieces of JSON are the same.
 
-use std::{cmp::Ordering, collections::BTreeMap};
+use std::cmp::Ordering;
 
 use serde_json::{Map, Number, Value};
 use sha2::{Digest, Sha256};
 
 /// The SHA-256 of the schema's RFC 8785 form without `$schema`, as 64 lowercase hex digits.
 pub fn schema_hash(schema: &Value) -> String {
-    let canonical = match schema {
-        Value::Object(keywords) => serde_json_canonicalizer::to_vec(&hashed(keywords).collect::<BTreeMap<_, _>>()),
-        other => serde_json_canonicalizer::to_vec(other),
-    };
-    hex::encode(Sha256::digest(canonical.expect("a JSON value has string keys and finite numbers")))
+    let mut schema = schema.clone();
+    schema.as_object_mut().map(|keywords| keywords.remove("$schema"));
+    hex::encode(Sha256::digest(fondaco_identity::canonical(&schema)))
 }
 
 /// Stands in for comparing hashes, which would round integers above 2^53 and so miss a difference between them.

@@ -14,8 +14,7 @@ use crate::{
 
 /// Reads parameters in a 0.3 form. For HTTP+JSON, those of the path are among them as they are in JSON-RPC.
 pub fn read_call(form: Form, operation: Operation, params: &str) -> Result<Call, Error> {
-    let webhook =
-        || read_params(params).map(|OldPushRequest { id, config_id }| PushConfigRequest { task_id: id, id: config_id });
+    let webhook = || read_params(params).map(|OldPushRequest { id, config_id }| PushConfigRequest::new(id, config_id));
     match operation {
         Operation::Send => read_params::<OldSend>(params)?.translate(form).map(Call::Send),
         Operation::Stream => read_params::<OldSend>(params)?.translate(form).map(Call::Stream),

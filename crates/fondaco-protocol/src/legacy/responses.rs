@@ -29,11 +29,12 @@ pub fn read_response(form: Form, operation: Operation, json: &str) -> Result<Res
             read_params::<OldTaskPush>(json)?.translate().map(Response::PushConfig)
         }
         (Operation::ListPushConfigs, Form::Rest) => {
-            configs(read_params::<Configs<_>>(json)?.configs).map(Response::PushConfigs)
+            let list: Configs<_> = read_params(json)?;
+            Ok(Response::PushConfigs(configs(list.configs)?, list.next))
         }
         (Operation::ListPushConfigs, Form::JsonRpc) => {
             let list = serde_json::from_str(json).map_err(|error| Error::invalid("result", error.to_string()))?;
-            configs(list).map(Response::PushConfigs)
+            Ok(Response::PushConfigs(configs(list)?, None))
         }
         _ => Response::from_json(operation, json),
     }
@@ -122,7 +123,7 @@ fn read_update(form: Form, json: &str) -> Result<StreamResponse<'static>, Error>
                 metadata,
             })
         }
-        OldUpdate::ArtifactUpdate(OldTask { id, context_id, artifact, append, last_chunk, .. }) => {
+        OldUpdate::ArtifactUpdate(OldTask { id, context_id, artifact, append, last_chunk, metadata, .. }) => {
             let artifact = Cow::Owned(artifact.translate(form)?);
             StreamResponse::ArtifactUpdate(ArtifactUpdate {
                 task_id: id.into(),
@@ -130,6 +131,7 @@ fn read_update(form: Form, json: &str) -> Result<StreamResponse<'static>, Error>
                 artifact,
                 append,
                 last_chunk,
+                metadata,
             })
         }
     })

@@ -82,6 +82,7 @@ impl Serialize for Payload<'_> {
                 "artifact" => Legacy(form, &*update.artifact);
                 "append" => true, if update.append;
                 "lastChunk" => true, if update.last_chunk;
+                "metadata" => update.metadata, if !update.metadata.is_empty();
             },
         }
     }

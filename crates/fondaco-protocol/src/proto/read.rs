@@ -32,15 +32,15 @@ pub fn call(operation: Operation, bytes: &[u8]) -> Result<(String, Call), Error>
         }
         Operation::GetPushConfig => {
             let pb::GetTaskPushNotificationConfigRequest { tenant, task_id, id } = decode(bytes)?;
-            (tenant, Call::GetPushConfig(PushConfigRequest { task_id, id: non_empty(id) }))
+            (tenant, Call::GetPushConfig(PushConfigRequest::new(task_id, non_empty(id))))
         }
         Operation::ListPushConfigs => {
             let pb::ListTaskPushNotificationConfigsRequest { tenant, task_id, .. } = decode(bytes)?;
-            (tenant, Call::ListPushConfigs(PushConfigRequest { task_id, id: None }))
+            (tenant, Call::ListPushConfigs(PushConfigRequest::new(task_id, None)))
         }
         Operation::DeletePushConfig => {
             let pb::DeleteTaskPushNotificationConfigRequest { tenant, task_id, id } = decode(bytes)?;
-            (tenant, Call::DeletePushConfig(PushConfigRequest { task_id, id: non_empty(id) }))
+            (tenant, Call::DeletePushConfig(PushConfigRequest::new(task_id, non_empty(id))))
         }
         Operation::GetExtendedCard => (decode::<pb::GetExtendedAgentCardRequest>(bytes)?.tenant, Call::GetExtendedCard),
     })
@@ -92,7 +92,7 @@ pub fn response(operation: Operation, bytes: &[u8]) -> Result<Response, Error> {
         Operation::CreatePushConfig | Operation::GetPushConfig => Response::PushConfig(push_config(decode(bytes)?)),
         Operation::ListPushConfigs => {
             let list: pb::ListTaskPushNotificationConfigsResponse = decode(bytes)?;
-            Response::PushConfigs(list.configs.into_iter().map(push_config).collect())
+            Response::PushConfigs(list.configs.into_iter().map(push_config).collect(), non_empty(list.next_page_token))
         }
         Operation::DeletePushConfig => Response::Nothing,
         Operation::GetExtendedCard => {
@@ -124,6 +124,7 @@ fn update(given: pb::StreamResponse) -> Result<StreamResponse<'static>, Error> {
             artifact: Cow::Owned(artifact(it.artifact.unwrap_or_default())?),
             append: it.append,
             last_chunk: it.last_chunk,
+            metadata: metadata(it.metadata)?,
         }),
     })
 }

@@ -89,7 +89,16 @@ pub fn call(tenant: &str, call: &Call) -> Vec<u8> {
             add(out, &pb::GetTaskPushNotificationConfigRequest { tenant, task_id: ids(it).0, id: ids(it).1 })
         }
         Call::ListPushConfigs(it) => {
-            add(out, &pb::ListTaskPushNotificationConfigsRequest { tenant, task_id: ids(it).0, ..Default::default() })
+            let page_token = it.page_token.clone().unwrap_or_default();
+            add(
+                out,
+                &pb::ListTaskPushNotificationConfigsRequest {
+                    tenant,
+                    task_id: ids(it).0,
+                    page_token,
+                    ..Default::default()
+                },
+            )
         }
         Call::DeletePushConfig(it) => {
             add(out, &pb::DeleteTaskPushNotificationConfigRequest { tenant, task_id: ids(it).0, id: ids(it).1 })
@@ -130,7 +139,7 @@ fn update(response: &StreamResponse) -> pb::StreamResponse {
             artifact: Some(artifact(&update.artifact)),
             append: update.append,
             last_chunk: update.last_chunk,
-            metadata: None,
+            metadata: metadata(&update.metadata),
         }),
     };
     pb::StreamResponse { payload: Some(payload) }

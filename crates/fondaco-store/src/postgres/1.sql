@@ -157,6 +157,9 @@ BEGIN
     UPDATE fondaco.balances SET amount = amounts[array_position(accounts, account)] WHERE account = ANY (accounts);
 END $$;
 
+-- Has a row while the store is a copy whose ledger has not been compared with the chains.
+CREATE TABLE fondaco.copied (at int8 NOT NULL);
+
 -- A trigger, because it sees webhooks that were committed after the statement that fires it began.
 CREATE FUNCTION fondaco.follow_task() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

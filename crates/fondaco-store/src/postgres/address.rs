@@ -63,6 +63,8 @@ impl FromStr for Address {
                 return Err(StoreError::Location(modes.into()));
             }
         };
+        // Anybody can get a certificate that the system's roots vouch for.
+        let check = if check == Check::Chain && tls.roots.is_none() { Check::Name } else { check };
         config.ssl_mode(ssl_mode);
         if config.get_application_name().is_none() {
             config.application_name("fondaco");
@@ -118,6 +120,8 @@ mod tests {
             ("%2Frun%2Fpostgresql/a", SslMode::Disable, Check::Nothing),
             ("db.example.com/a?sslmode=require", SslMode::Require, Check::Nothing),
             ("db.example.com/a?sslmode=require&sslrootcert=ca.pem", SslMode::Require, Check::Chain),
+            ("db.example.com/a?sslmode=verify-ca", SslMode::Require, Check::Name),
+            ("db.example.com/a?sslmode=require&sslrootcert=system", SslMode::Require, Check::Name),
             ("db.example.com/a?connect_timeout=1&sslmode=disable", SslMode::Disable, Check::Nothing),
         ] {
             let address: Address = format!("postgres://user:hunter2@{rest}").parse().unwrap();

@@ -105,8 +105,10 @@ impl Hints {
     /// Apart from the commits, since a transaction that notifies holds a lock on the whole cluster until it is on disk.
     async fn send(&self, client: &Client) -> Result<()> {
         let channel: String = promptly(client.query_one("SELECT channel FROM fondaco.format", &[])).await?.get(0);
-        promptly(client.batch_execute(&format!("SET synchronous_commit = off; LISTEN {channel}"))).await?;
-        let notify = promptly(client.prepare("SELECT pg_notify($1, unnest($2::text[]))")).await?;
+        promptly(client.batch_execute(&format!("LISTEN {channel}"))).await?;
+        // For this statement alone, since a pooler may give the session to a commit next.
+        let notify = "SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, unnest($2::text[]))";
+        let notify = promptly(client.prepare(notify)).await?;
         loop {
             let ids = self.outgoing.take().await;
             let payload = |ids: &[TaskId]| ids.iter().fold(self.sender.clone(), |text, id| text + " " + &id.reveal());

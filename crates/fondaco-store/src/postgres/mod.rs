@@ -224,6 +224,14 @@ impl Store for Postgres {
         transfer::import(self.writer.connection().await?, self.lease(), items).await
     }
 
+    async fn copied_at(&self) -> Result<Option<Micros>> {
+        Ok(self.readers.query(pool::PROMPT, transfer::COPIED_AT, &[]).await?[0].get::<_, Option<_>>(0).map(Micros))
+    }
+
+    async fn forget_copying(&self) -> Result<()> {
+        self.readers.query(pool::PROMPT, "DELETE FROM fondaco.copied", &[]).await.map(drop)
+    }
+
     async fn close(&self) {
         let mut background = std::mem::take(&mut *self.background.lock());
         if !background.is_empty() {

@@ -22,7 +22,10 @@ use crate::{
     ledger::POSTING_COLUMNS, record::RECORD_COLUMNS, webhook::WEBHOOK_COLUMNS,
 };
 
+pub(super) const COPIED_AT: &str = "SELECT min(at) FROM fondaco.copied";
+
 pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Result<()> {
+    let now = Micros::now();
     let snapshot = connection.build_transaction().isolation_level(IsolationLevel::RepeatableRead).read_only(true);
     let snapshot = snapshot.start().await?;
     let send = async |sql: String, item: fn(&Row) -> Item| {
@@ -51,7 +54,8 @@ pub(super) async fn export(mut connection: Object, items: Sender<Item>) -> Resul
     for row in snapshot.query(ledger::BALANCES, &[]).await? {
         items.send(ledger::balance(&row).map(|(account, amount)| Item::Balance(account, amount))?).await?;
     }
-    Ok(items.send(Item::End).await?)
+    let copied_at = snapshot.query_one(COPIED_AT, &[]).await?.get::<_, Option<_>>(0).map_or(now, Micros);
+    Ok(items.send(Item::End(copied_at)).await?)
 }
 
 pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Receiver<Item>) -> Result<()> {
@@ -139,7 +143,8 @@ pub(super) async fn import(mut connection: Object, ours: Lease, mut items: Recei
         next = items.recv().await;
     }
 
-    let Some(Item::End) = next else { return Err(StoreError::Closed) };
+    let Some(Item::End(at)) = next else { return Err(StoreError::Closed) };
+    transaction.execute("INSERT INTO fondaco.copied VALUES ($1)", &[&at.0]).await?;
     let tally = "
         INSERT INTO fondaco.tallies SELECT owner, tenant, agent, stage, 0, count(*),
             sum(length(opening) + (SELECT coalesce(sum(length(events)), 0) FROM fondaco.segments WHERE task = tasks.id))

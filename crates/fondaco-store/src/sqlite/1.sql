@@ -110,3 +110,6 @@ CREATE UNIQUE INDEX ledger_by_transfer ON ledger (transfer) WHERE transfer IS NO
 
 -- Amounts are decimal text, since they can pass 64 bits.
 CREATE TABLE balances (account TEXT PRIMARY KEY, amount TEXT NOT NULL) WITHOUT ROWID;
+
+-- Has a row while the store is a copy whose ledger has not been compared with the chains.
+CREATE TABLE copied (at INTEGER NOT NULL);

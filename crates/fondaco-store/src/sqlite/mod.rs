@@ -363,6 +363,14 @@ impl Store for Sqlite {
         self.writer.run(move |connection| transfer::import(connection, items)).await
     }
 
+    async fn copied_at(&self) -> Result<Option<Micros>> {
+        self.readers.run(|connection| transfer::copied_at(connection)).await
+    }
+
+    async fn forget_copying(&self) -> Result<()> {
+        self.writer.run(|connection| Ok(connection.execute_batch("DELETE FROM copied")?)).await
+    }
+
     async fn close(&self) {
         let held = std::mem::take(&mut *self.held.lock());
         let _ = tokio::task::spawn_blocking(move || drop(held)).await;

@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Result<()> {
-    let snapshot = connection.transaction()?;
+    let (now, snapshot) = (Micros::now(), connection.transaction()?);
     let send = |sql: &str, item: fn(&Row) -> rusqlite::Result<Item>| {
         snapshot
             .prepare(sql)?
@@ -40,7 +40,11 @@ pub(super) fn export(connection: &mut Connection, items: &Sender<Item>) -> Resul
     for (account, amount) in balances::starting_with(&snapshot, "")? {
         items.blocking_send(Item::Balance(account, amount))?;
     }
-    Ok(items.blocking_send(Item::End)?)
+    Ok(items.blocking_send(Item::End(copied_at(&snapshot)?.unwrap_or(now)))?)
+}
+
+pub(super) fn copied_at(connection: &Connection) -> Result<Option<Micros>> {
+    Ok(connection.query_one("SELECT min(at) FROM copied", [], |row| row.get::<_, Option<i64>>(0))?.map(Micros))
 }
 
 /// The claims are looked up from the next time that the store is opened.
@@ -64,7 +68,7 @@ pub(super) fn import(connection: &mut Connection, mut items: Receiver<Item>) -> 
             Item::ApiKey(key) => api_keys::put(&transaction, key.hash, key.grant)?,
             Item::Posting(posting) => ledger::insert(&transaction, &posting).map(drop)?,
             Item::Balance(account, amount) => balances::put(&transaction, &account, amount)?,
-            Item::End => break,
+            Item::End(at) => break transaction.execute("INSERT INTO copied VALUES (?)", [at.0]).map(drop)?,
         }
         if claims.len() == 1000 {
             Claims::write(&transaction, &std::mem::take(&mut claims))?;

@@ -47,9 +47,11 @@ use fondaco_protocol::{Error, ErrorKind, Micros};
 use fondaco_store::{Claim, Store, StoreError, TaskId};
 use tokio::sync::Notify;
 
+#[cfg(feature = "mcp")]
+pub(crate) use self::caller::Cover;
 pub(crate) use self::{
     budget::{Budget, Share},
-    caller::{Caller, Cover, Signature, Visitor},
+    caller::{Caller, Signature, Visitor},
     cause::{Cause, status_saying},
     dispatch::Answer,
     duplicates::key_of,

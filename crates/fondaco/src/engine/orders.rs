@@ -66,10 +66,15 @@ struct Params {
 /// Atomic units, as a number or as text.
 fn amount_in(field: &str, written: &Option<Box<RawValue>>) -> Result<u128, Error> {
     let amount = written.as_ref().and_then(|it| it.get().trim_matches('"').parse().ok());
-    let is_sound = |amount: &u128| (1..1 << 100).contains(amount);
+    let is_sound = |amount: &u128| (1..crate::pay::MOST_UNITS).contains(amount);
     amount
         .filter(is_sound)
         .ok_or_else(|| Error::invalid(field.to_owned(), "expected a whole number of atomic units, above zero"))
+}
+
+/// The name under which an order counts among its caller's unpaid offers.
+fn as_offer(order: &str) -> fondaco_store::TaskId {
+    fondaco_store::TaskId::from_bytes(u128::from_str_radix(order, 16).unwrap_or_default().to_be_bytes())
 }
 
 fn time(at: Micros) -> String {
@@ -144,6 +149,9 @@ impl Engine {
                 })),
             };
             if let Some(mut answer) = answer {
+                if matches!(method, Method::Execute) {
+                    caller.meter().offers.note(as_offer(&params.payment_id), None);
+                }
                 answer["paymentId"] = params.payment_id.into();
                 return Ok(answer);
             }
@@ -188,6 +196,8 @@ impl Engine {
         (order.tenant, order.owner) = (caller.scope.tenant.clone(), caller.scope.owner.clone());
         (order.resource, order.note) = (format!("a2a:{}", agent.id), params.memo.clone().unwrap_or_default());
         (order.is_unattended, order.lapses) = (true, Some(unix_time() + WAIT[0]));
+        // The ledger keeps it for ever, so one that is never paid must not come free.
+        self.count_offer(caller, as_offer(&order.id), 0).await?;
         self.gate.ledger.post(&mut order).await.map_err(store_failed)?;
         Ok(json!({
             "paymentId": order.id, "status": "created", "amount": amount.to_string(), "currency": asset.symbol,

@@ -32,6 +32,8 @@ impl Upkeep {
         let committer = engine.clone();
         essentials.spawn(async move { committer.committer.work().await });
         essentials.spawn(engine.gate.clone().keep_settling(engine.clone()));
+        #[cfg(feature = "evm")]
+        essentials.spawn(engine.gate.clone().catch_up());
         essentials.spawn(engine.clone().keep_up_with_replicas());
         essentials.spawn(engine.clone().keep_delivering());
         let _ = engine.adopt_orphans().await;

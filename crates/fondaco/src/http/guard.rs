@@ -19,6 +19,13 @@ pub(crate) struct Guard {
     pub(crate) local_only: bool,
 }
 
+/// What proxies and tunnels add, by which a stranger can be told from a caller on this machine.
+static FORWARDING: [header::HeaderName; 3] = [
+    header::FORWARDED,
+    header::HeaderName::from_static("x-forwarded-for"),
+    header::HeaderName::from_static("x-real-ip"),
+];
+
 /// Whether a host name or address can only mean this machine.
 pub(crate) fn is_local(host: &str) -> bool {
     address_in(host).map_or_else(|| host.eq_ignore_ascii_case("localhost"), |address| address.is_loopback())
@@ -51,6 +58,9 @@ impl Guard {
         }
         if self.local_only && peer.is_some_and(|peer| !peer.ip().to_canonical().is_loopback()) {
             return forbid("This agent serves only its own machine until its operator sets auth.callers");
+        }
+        if self.local_only && FORWARDING.iter().any(|name| head.headers.contains_key(name)) {
+            return forbid("This agent serves nobody through a proxy until its operator sets auth.callers");
         }
         let authority = self.forwarded(head, peer, "x-forwarded-host").unwrap_or(authority(head));
         if !self.goes_by(authority) {

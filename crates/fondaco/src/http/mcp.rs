@@ -43,6 +43,7 @@ use crate::{
 
 /// In a result's `_meta`: the id by which the other bindings know its task.
 const TASK_KEY: &str = "fondaco/task";
+const SEVERAL: &str = "The work succeeded with several results, where the schema allows one. They follow.";
 
 /// The server of one request, whose caller is known.
 #[derive(Clone)]
@@ -130,6 +131,12 @@ impl ServerHandler for Tools {
         let Some(agent) = self.0.setup.agent(&self.0.agent) else { return info };
         let own = Implementation::new(&agent.id, &agent.card.version).with_title(&agent.card.name);
         info.with_server_info(own).with_instructions(&agent.card.description)
+    }
+
+    /// The transport checks the `Mcp-Param-*` headers against it.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        let caller = self.caller().ok()?;
+        caller.agent.skill(name).filter(|skill| caller.sees(skill)).map(|skill| tool_of(skill))
     }
 
     async fn list_tools(
@@ -256,9 +263,15 @@ fn result_of(skill: &Skill, task: &Task) -> CallToolResult {
             let said = task.status.message.iter().filter(|_| task.artifacts.is_empty()).map(|said| &said.parts);
             let lists = || task.artifacts.iter().map(|it| &it.parts).chain(said.clone());
             let mut result = CallToolResult::success(lists().flat_map(|parts| blocks_of(parts.iter())).collect());
-            let is_data = skill.traits.output_schema.is_some()
-                || lists().flatten().all(|part| matches!(part.content, Content::Data(_)));
-            result.structured_content = is_data.then(|| skill.structured(output.parse().ok()?)).flatten();
+            let (is_typed, is_data) =
+                (skill.traits.output_schema.is_some(), |it: &Part| matches!(it.content, Content::Data(_)));
+            // A client throws away a success that does not fit the schema.
+            if is_typed && lists().flatten().any(is_data) && lists().flatten().nth(1).is_some() {
+                result.content.insert(0, ContentBlock::text(SEVERAL));
+                result.is_error = Some(true);
+            } else if is_typed || lists().flatten().all(is_data) {
+                result.structured_content = output.parse().ok().and_then(|output| skill.structured(output));
+            }
             result
         }
         None if status == Status::Paused => {

@@ -52,6 +52,9 @@ pub(crate) use self::{
 };
 use crate::{agent::Served, engine::Engine};
 
+/// A reader that takes nothing for this long is dropped. It can resume with `Last-Event-ID`.
+pub(crate) const LONGEST_STALL: std::time::Duration = std::time::Duration::from_mins(2);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Route {
     JsonRpc,

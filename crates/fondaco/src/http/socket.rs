@@ -19,9 +19,8 @@ pub(super) struct Socket(TcpStream);
 impl Socket {
     pub(super) fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
-        // Drops a reader that takes nothing for this long. It can resume with Last-Event-ID.
         #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(std::time::Duration::from_secs(120)));
+        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(super::LONGEST_STALL));
         Self(stream)
     }
 }

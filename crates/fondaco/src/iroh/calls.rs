@@ -21,7 +21,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use crate::http::{Arrival, FRAMES, Front, jsonrpc};
+use crate::http::{Arrival, FRAMES, Front, LONGEST_STALL, jsonrpc};
 
 const HEAD_START: &[u8] = br#"{"head":"#;
 const LONGEST_HEAD: usize = 32 << 10;
@@ -63,7 +63,14 @@ impl Line {
                 return sending.finish().ok();
             };
             let length = Bytes::copy_from_slice(&u32::try_from(bytes.len()).ok()?.to_le_bytes());
-            sending.write_all_chunks(&mut [length, bytes][usize::from(is_framed)..]).await.ok()?;
+            let mut unsent = &mut [length, bytes][usize::from(is_framed)..];
+            while !unsent.is_empty() {
+                let Ok(written) = timeout(LONGEST_STALL, sending.write_many_chunks(&mut unsent)).await else {
+                    // Dropping it would tell the reader that it has had all.
+                    return sending.reset(0_u8.into()).ok();
+                };
+                written.ok()?;
+            }
         }
     }
 }

@@ -12,7 +12,10 @@ use iroh::{
 };
 use tokio::{task::JoinSet, time::timeout};
 
-use crate::{Senders, StartError, http::Front};
+use crate::{
+    Senders, StartError,
+    http::{Front, LONGEST_STALL},
+};
 
 /// How long a start waits to reach a relay.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -93,7 +96,7 @@ impl Listener {
             .max_concurrent_uni_streams(0_u32.into())
             .receive_window(WINDOW_BYTES.into())
             .datagram_receive_buffer_size(None);
-        let mut builder = endpoint(SecretKey::from_bytes(secret), relays, None).map_err(|it| failed(&it))?;
+        let mut builder = endpoint(SecretKey::from_bytes(secret), relays);
         builder = builder.alpns(vec![ALPN.into()]).transport_config(transport.build()).clear_ip_transports();
         builder = match discovery {
             None => builder,
@@ -140,8 +143,14 @@ async fn serve(incoming: Incoming, front: Arc<Front>, own_address: Arc<str>) -> 
         .ok()?;
     let (line, mut calls) = (Arc::new(calls::Line { front, peer, key: key.to_string(), own_address }), JoinSet::new());
     loop {
-        let (sending, receiving) = connection.accept_bi().await.ok()?;
-        while calls.try_join_next().is_some() {}
-        calls.spawn(line.clone().answer(sending, receiving));
+        // iroh's own pings keep a connection from ever being idle.
+        tokio::select! {
+            opened = connection.accept_bi() => {
+                let (sending, receiving) = opened.ok()?;
+                calls.spawn(line.clone().answer(sending, receiving));
+            }
+            Some(_) = calls.join_next() => {}
+            () = tokio::time::sleep(LONGEST_STALL), if calls.is_empty() => return None,
+        }
     }
 }

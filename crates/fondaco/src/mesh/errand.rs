@@ -151,7 +151,10 @@ impl Errand {
                 if matches!(error, Error::Unpaid(_)) {
                     call.paid = earlier.paid;
                 }
-                let is_refusal = matches!(error, Error::Refused(_) | Error::Unreachable(_)) && call.task.is_none();
+                // A gateway that has lost its upstream says nothing of what that did.
+                let is_unsure = matches!(&error, Error::Refused(it) if matches!(it.status, 502 | 504));
+                let is_refusal =
+                    matches!(error, Error::Refused(_) | Error::Unreachable(_)) && !is_unsure && call.task.is_none();
                 if is_refusal
                     || matches!(error, Error::Unpaid(_))
                     || !(self.has_left.load(Ordering::Relaxed) || call.task.is_some())

@@ -12,11 +12,14 @@ use fondaco_protocol::Json;
 use rmcp::{
     RoleClient, ServiceError,
     model::{
-        CallToolRequest, CallToolRequestParams, CallToolResult, JsonObject, MetaObject, ProtocolVersion,
+        CallToolRequest, CallToolRequestParams, CallToolResult, ErrorCode, JsonObject, MetaObject, ProtocolVersion,
         RequestMetaObject, ServerResult,
     },
     service::{ClientLifecycleMode, PeerRequestOptions, RunningService, serve_client_with_lifecycle},
-    transport::streamable_http_client::{StreamableHttpClientTransport, StreamableHttpClientTransportConfig},
+    transport::{
+        common::client_side_sse::ExponentialBackoff,
+        streamable_http_client::{StreamableHttpClientTransport, StreamableHttpClientTransportConfig},
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,7 +43,14 @@ impl Errand {
             session = timeout(PATIENCE, self.connect()) => session.unwrap_or(Err(Error::Unreachable("it does not answer".into())))?,
             () = &mut halted => return Err(Error::Unreachable("the call was given up".into())),
         };
-        let mut result = self.call_tool(&session, &arguments, None, halted.as_mut()).await?;
+        let mut result = match self.call_tool(&session, &arguments, None, halted.as_mut()).await {
+            // It wants some arguments as headers too, and the transport learns which from the list.
+            Err(Error::Refused(refusal)) if refusal.code == Some(ErrorCode::HEADER_MISMATCH.0.into()) => {
+                let _ = timeout(PATIENCE, session.list_all_tools()).await;
+                self.call_tool(&session, &arguments, None, halted.as_mut()).await?
+            }
+            other => other?,
+        };
         if let Some(offer) = offer_in(&result) {
             let paying = self.bare_client()?.sign_payment(&offer, &self.remote.url).await?;
             result = self.call_tool(&session, &arguments, Some(paying.payload()), halted).await?;
@@ -62,12 +72,16 @@ impl Errand {
             .collect::<Option<_>>()
             .ok_or(Error::Unusable("a header has a character that is not allowed".into()))?;
         let most = setup.limits.task_size.0 as usize;
-        let settings = StreamableHttpClientTransportConfig::with_uri(&*self.remote.url)
+        let mut settings = StreamableHttpClientTransportConfig::with_uri(&*self.remote.url)
             .custom_headers(headers)
             .max_sse_event_size(most)
             .max_json_response_size(most)
             // That would send the call a second time.
             .reinit_on_expired_session(false);
+        // Left to itself, it tries for ever to resume the answer of a server that is gone.
+        let mut retries = ExponentialBackoff::default();
+        retries.max_times = Some(5);
+        settings.retry_config = Arc::new(retries);
         let transport = StreamableHttpClientTransport::with_client(setup.mesh.web()?, settings);
         let lifecycle = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],

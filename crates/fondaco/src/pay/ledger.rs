@@ -93,6 +93,21 @@ impl Ledger {
         self.store.postings(Lookup::CreatedAfter(Micros(created), id)).await?.iter().map(entry_of).collect()
     }
 
+    /// The first payments that were made at this time or later.
+    pub async fn page_from(&self, since: Micros) -> Result<Vec<Entry>> {
+        self.store.postings(Lookup::CreatedAfter(since, String::new())).await?.iter().map(entry_of).collect()
+    }
+
+    /// If its store is a copy that may lack payments, the time from which on it may.
+    pub async fn copied_at(&self) -> Result<Option<Micros>> {
+        self.store.copied_at().await
+    }
+
+    /// Notes that it lacks none.
+    pub async fn forget_copying(&self) -> Result<()> {
+        self.store.forget_copying().await
+    }
+
     /// The payments that a server or the operator has yet to see to.
     pub(crate) async fn open_entries(&self) -> Result<Vec<Entry>> {
         let mut entries: Vec<Entry> = Vec::new();

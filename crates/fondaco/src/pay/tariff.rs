@@ -80,7 +80,7 @@ impl Pricing {
             (true, _) => Ok(None),
             (_, true) if self.tops_up => Err("a top-up needs `prepaid`, and a way to pay on the chain".into()),
             (_, true) => {
-                Err("rates and mandates need `prepaid`, or signed payments in a token of an EVM network".into())
+                Err("rates and mandates need `prepaid`, or signed payments in a token; for rates, with an `rpc`".into())
             }
             _ => {
                 let (offer, needs_extension) = (Offer::new(resource, accepts), payments.required);

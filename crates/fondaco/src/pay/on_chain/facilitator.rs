@@ -22,9 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const SETTLING_PATIENCE: Duration = Duration::from_secs(90);
 const MOST_BYTES: usize = 1 << 20;
 /// Words in the reasons that say nothing of the payment, and something of the facilitator or of our settings.
-const NOT_THE_BUYERS: [&str; 8] = [
+const NOT_THE_BUYERS: [&str; 11] = [
     "unexpected",
     "failed_to_verify",
+    "failed_to_check",
+    "failed_to_get",
+    "not_managed",
     "unsupported",
     "invalid_network",
     "not_deployed",
@@ -32,6 +35,9 @@ const NOT_THE_BUYERS: [&str; 8] = [
     "token_name",
     "token_version",
 ];
+
+/// Words in the reasons that are given for a transaction which may still land.
+const UNDER_WAY: [&str; 3] = ["settlement_pending", "confirmation", "timed_out"];
 
 /// An x402 facilitator, and our credentials for it.
 #[derive(Clone, PartialEq, Eq)]
@@ -175,7 +181,9 @@ impl Service {
                 let transfer = entry.authorization.is_none().then(|| transaction.clone());
                 Attempt::Paid(Outcome::Paid { transaction, payer: name_in(&answer["payer"]), transfer, amount: None })
             }
-            Some(false) if fault.reason == "settlement_pending" => Attempt::Unknown(said, transaction),
+            Some(false) if UNDER_WAY.iter().any(|word| fault.reason.contains(word)) => {
+                Attempt::Unknown(said, transaction)
+            }
             Some(false) if fault.is_ours && transaction.is_empty() => Attempt::Doubtful(fault),
             Some(false) if !fault.is_ours || fault.reason.contains("transaction_") => {
                 Attempt::Refused(fault, transaction)

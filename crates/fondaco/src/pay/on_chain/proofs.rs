@@ -10,11 +10,8 @@ use fondaco_protocol::{Error, Micros};
 use fondaco_store::Claim;
 use serde_json::json;
 
-use super::{
-    Gate, Tariff,
-    gate::{BRIEF_PATIENCE, unavailable, within},
-    till::Till,
-};
+use super::{BRIEF_PATIENCE, Till, unavailable, within};
+use crate::pay::{Gate, Tariff};
 
 /// How long an offer's amount is its own. Its claim lasts an hour more, for clocks that differ.
 const LIFETIME: Duration = Duration::from_hours(24);
@@ -26,13 +23,21 @@ fn number(terms: &Terms, key: &str) -> u64 {
 
 /// The entry that a proof would make. A transaction pays once, whatever else it holds.
 pub(super) fn read(terms: &Terms, asset: &Asset, payment: &Payment) -> Option<Entry> {
-    let hash = payment.payload["txHash"].as_str()?.parse::<Hash>().ok()?.to_string();
-    let id = fingerprint(&[scheme::PROOF, terms.network.id(), &hash]);
-    let mut entry = Entry::named(id, Stage::Pending, terms.clone(), asset);
-    let unused_at = Some(number(terms, "afterBlock"));
-    entry.authorization = Some(Authorization { nonce: hash.clone(), valid_before: 0, unused_at });
-    (entry.transaction, entry.payload) = (hash, Some(payment.payload["nonce"].clone()));
+    let mut entry = entry_of(terms, asset, payment.payload["txHash"].as_str()?.parse().ok()?);
+    entry.payload = Some(payment.payload["nonce"].clone());
     Some(entry)
+}
+
+pub(super) fn entry_of(terms: &Terms, asset: &Asset, hash: Hash) -> Entry {
+    let (hash, unused_at) = (hash.to_string(), Some(number(terms, "afterBlock")));
+    let mut entry = Entry::named(id_of(terms, &hash), Stage::Pending, terms.clone(), asset);
+    (entry.authorization, entry.transaction) =
+        (Some(Authorization { nonce: hash.clone(), valid_before: 0, unused_at }), hash);
+    entry
+}
+
+pub(super) fn id_of(terms: &Terms, name: &str) -> String {
+    fingerprint(&[scheme::PROOF, terms.network.id(), name])
 }
 
 impl Till {

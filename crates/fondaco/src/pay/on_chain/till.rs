@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use fondaco_evm::{Chain, Outage, Sought, Transfer};
-use fondaco_pay::{Asset, Bound, Code, Entry, Fault, Payment, Stage, Terms, fingerprint, is_same, scheme};
+use fondaco_pay::{Asset, Bound, Code, Entry, Fault, Payment, Stage, Terms, fingerprint, scheme};
+use fondaco_protocol::Error;
 use tokio::sync::OnceCell;
 
-use super::{Rail, facilitator::Service, proofs};
+use super::{BRIEF_PATIENCE, facilitator::Service, proofs, unavailable, within};
+use crate::pay::Rail;
 
-pub(super) struct Till {
-    pub(super) rail: Rail,
+pub(in crate::pay) struct Till {
+    pub(in crate::pay) rail: Rail,
     pub(super) facilitator: Option<Service>,
     pub(super) chain: Option<Chain>,
     mismatch: OnceCell<Option<String>>,
@@ -53,20 +55,21 @@ impl Tendered {
 }
 
 impl Till {
-    pub(super) fn new(rail: Rail) -> Self {
+    pub(in crate::pay) fn new(rail: Rail) -> Self {
         let chain = rail.network.chain_id().zip(rail.rpc.clone());
         let chain = chain.map(|(id, url)| Chain::new(id, url, rail.confirmations, rail.relayer_key.clone()));
         Self { facilitator: rail.facilitator.clone().map(Service::new), chain, rail, mismatch: OnceCell::new() }
     }
 
-    /// The asset of `terms`, if they are this till's to take.
-    pub(super) fn asset_of(&self, terms: &Terms) -> Option<&Asset> {
-        let is_ours = terms.network == self.rail.network
-            && match terms.scheme.as_str() {
-                scheme::PREPAID => self.rail.prepaid,
-                _ => is_same(&terms.pay_to, &self.rail.pay_to),
-            };
-        self.rail.assets.iter().find(|asset| is_ours && is_same(&asset.address, &terms.asset))
+    /// Adds to `terms` what the facilitator wants in them.
+    pub(in crate::pay) async fn complete(&self, terms: &mut Terms) -> Result<(), Error> {
+        let needs_nothing = terms.scheme == scheme::EXACT && terms.network.chain_id().is_some();
+        let Some(facilitator) = self.facilitator.as_ref().filter(|_| !needs_nothing) else { return Ok(()) };
+        let unlisted = || Outage(format!("the facilitator does not list {} on {}", terms.scheme, terms.network));
+        let kind = within(BRIEF_PATIENCE, async { facilitator.kind(terms).await?.ok_or_else(unlisted) }).await;
+        let extra = kind.map_err(|cause| unavailable(&cause))?.extra;
+        terms.extra = extra.into_iter().chain(std::mem::take(&mut terms.extra)).collect();
+        Ok(())
     }
 
     /// The setting that the chain or the facilitator contradicts, if there is one. They are asked until they answer.
