@@ -145,9 +145,14 @@ impl Chain {
 
     /// What has become of the transfer so far. `None` if it could still land.
     pub async fn look_up(&self, sought: &Sought) -> Result<Option<Outcome>, Outage> {
+        self.look_up_with(sought, self.confirmations).await
+    }
+
+    /// The same, for a transfer that counts once its block has this many `confirmations`.
+    pub async fn look_up_with(&self, sought: &Sought, confirmations: u64) -> Result<Option<Outcome>, Outage> {
         let (tell, mut told) = oneshot::channel();
         let watch = Watch::new(sought.clone(), self.start_of(sought).await?, tell);
-        let (mut search, mut watches) = (Search::new(&self.rpc, self.confirmations), [watch]);
+        let (mut search, mut watches) = (Search::new(&self.rpc, confirmations), [watch]);
         while !search.look(&mut watches).await? {}
         Ok(told.try_recv().ok())
     }
@@ -221,7 +226,7 @@ impl Chain {
     }
 
     /// A block from before the authorization was made.
-    async fn start_of(&self, sought: &Sought) -> Result<u64, Outage> {
+    pub async fn start_of(&self, sought: &Sought) -> Result<u64, Outage> {
         match sought.unused_at {
             Some(block) => Ok(block),
             None => self.a_block_before(sought.made).await,

@@ -21,6 +21,8 @@ use crate::{
 
 /// How many seconds a buyer waits for its transfer to be mined.
 const MINING_PATIENCE: u64 = 600;
+/// A recipient can be a contract that burns gas, which no budget counts.
+const MOST_TRANSFER_GAS: u64 = 1_000_000;
 
 /// A transfer that pays an offer.
 pub struct Proven {
@@ -130,6 +132,9 @@ impl Payer {
         let _turn = turn.lock().await;
         let gas: U64 =
             rpc.ask("eth_estimateGas", json!([{"from": from, "to": to, "value": value, "data": input}])).await?;
+        if gas.to::<u64>() > MOST_TRANSFER_GAS {
+            return Err(Outage(format!("the transfer would take {gas} gas, and may take at most {MOST_TRANSFER_GAS}")));
+        }
         let nonce: U64 = rpc.ask("eth_getTransactionCount", json!([from, "pending"])).await?;
         let tip: U128 = rpc.ask("eth_maxPriorityFeePerGas", json!([])).await?;
         let signed = self.key.sign_transaction(&TxEip1559 {

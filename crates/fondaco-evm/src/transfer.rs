@@ -227,7 +227,7 @@ impl Transfer {
             () if message.validAfter > U256::from(now) => {
                 ["invalid_exact_evm_payload_authorization_valid_after", "permit2_not_yet_valid"]
             }
-            () if valid_before > now + terms.max_timeout_seconds + SPARE_VALIDITY => {
+            () if valid_before > (now + SPARE_VALIDITY).saturating_add(terms.max_timeout_seconds) => {
                 return refuse(
                     Code::ExpiredPayment,
                     "authorization_too_long",

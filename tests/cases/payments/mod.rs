@@ -13,7 +13,7 @@ mod metering;
 mod orders;
 mod outcomes;
 mod paywalls;
-mod prepaid;
+pub(crate) mod prepaid;
 mod proofs;
 mod relay;
 mod relaying;

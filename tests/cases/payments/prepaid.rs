@@ -20,17 +20,17 @@ on_each_store!(
     the_books_balance_through_random_tasks_refunds_and_crashes,
 );
 
-pub(super) fn no_chain() -> Value {
+pub(crate) fn no_chain() -> Value {
     json!({"network": "base-sepolia", "prepaid": true})
 }
 
-pub(super) async fn grant(place: &Place, owner: &str, amount: u128) {
+pub(crate) async fn grant(place: &Place, owner: &str, amount: u128) {
     let (ledger, rail) = (Ledger::open(&place.store).await.unwrap(), Rail::prepaid("base-sepolia".parse().unwrap()));
     Books::new(ledger.clone()).grant(("", owner), &rail, &rail.assets[0], amount, "").await.unwrap();
     ledger.close().await;
 }
 
-pub(super) async fn balance(client: &Client) -> u128 {
+pub(crate) async fn balance(client: &Client) -> u128 {
     let answer = client.call("payments/balance", json!({})).await.unwrap();
     answer["balances"][0]["amount"].as_str().unwrap().parse().unwrap()
 }

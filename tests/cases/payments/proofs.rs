@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axum::{Router, routing::get};
 use fondaco::{
     client::{self, http::Request},
-    pay::{Stage, to_header},
+    pay::{Signer, Stage, Terms, evm::Payer, to_header},
 };
 use fondaco_tests::*;
 use futures_util::future::join_all;
@@ -127,4 +127,20 @@ async fn fondaco_call_pays_in_the_chains_coin_and_shows_the_same_proof_until_it_
     let (code, output, notes) = market.fondaco(&["call", &seller.client.url, "hello", "--wallet", "wallet.toml"]);
     assert_eq!((code, output.trim()), (0, "hello"), "{notes}");
     assert_eq!((market.chain.sent_by(key.address(), "pending").await, market.stages().await), (1, vec![Stage::Earned]));
+}
+
+#[tokio::test]
+async fn a_buyer_sends_nothing_to_a_recipient_that_burns_gas() {
+    let chain = super::chain::Chain::start().await;
+    let (key, burner) = (chain.account(0).await, format!("0x{}", "11".repeat(20)));
+    // It writes at the far end of a megabyte of memory.
+    chain.ask("anvil_setCode", json!([burner, "0x6000621000005200"])).await;
+    let payer = Payer::new(key.clone(), [("base-sepolia".parse().unwrap(), chain.url.parse().unwrap())]);
+    let terms = json!({
+        "scheme": "onchain-proof", "network": "base-sepolia", "amount": "1", "asset": "native", "payTo": burner,
+        "extra": {"nonce": "n"},
+    });
+    let terms = Terms::read(&terms).unwrap();
+    assert!(payer.sign(&terms, &payer.draft(&terms).1).await.unwrap_err().contains("may take at most"));
+    assert_eq!(chain.sent_by(key.address(), "pending").await, 0);
 }

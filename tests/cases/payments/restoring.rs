@@ -2,8 +2,13 @@
 
 use fondaco::pay::Stage;
 use fondaco_tests::*;
+use serde_json::json;
 
-use super::{chain::BUYER, market::*, relay::Fault};
+use super::{
+    chain::{BUYER, USDC},
+    market::*,
+    relay::Fault,
+};
 
 on_each_store!(a_backup_is_compared_with_the_chain_before_it_takes_a_payment);
 
@@ -48,4 +53,48 @@ async fn a_backup_is_compared_with_the_chain_before_it_takes_a_payment(backup: P
         let said = market.fondaco(&["ledger", "reconcile", "--restored", "1h"]).1;
         assert!(said.matches("was missing").count() == missing && said.contains("5 agree"), "{said}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_refund_is_paid_again_from_a_backup() {
+    let (mut market, backup) = (Market::new(Place::sqlite()).await, Place::sqlite());
+    let (server, refunder) = (market.spawn(), market.chain.account(9 * PRICE).await);
+    let balance = market.chain.balance_in(USDC, BUYER).await;
+    server.client.send(market.order("run", "reject Before").await).await;
+    assert_eq!(market.fondaco(&["store", "copy", &market.place.store, &backup.store]).0, 0);
+    server.client.send(market.order("run", "reject After").await).await;
+    drop(server);
+    for store in [market.place.store.clone(), backup.store.clone()] {
+        market.place.store = store;
+        market.configure("", &format!("refund_key = '{}'", refunder.reveal()));
+        assert_eq!(market.fondaco(&["ledger", "reconcile"]).0, 0);
+        for entry in market.entries().await {
+            let (code, _, notes) = market.fondaco(&["ledger", "refund", &entry.id]);
+            assert_eq!(code, 0, "{notes}");
+        }
+        assert_eq!(market.stages().await, [Stage::Refunded; 2]);
+        assert_eq!(market.chain.balance_in(USDC, BUYER).await, balance);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_is_syncing_ends_no_catching_up_and_an_unconfirmed_payment_is_not_taken_for_a_lost_one() {
+    let (mut market, backup) = (Market::new(Place::sqlite()).await, Place::sqlite());
+    market.keys["confirmations"] = 3.into();
+    let server = market.spawn();
+    let pending = server.client.start(market.order("run", "say pending").await).await;
+    eventually("a transfer", async || (market.takings().await == PRICE).then_some(())).await;
+    assert_eq!(market.fondaco(&["store", "copy", &market.place.store, &backup.store]).0, 0);
+    drop(server);
+
+    market.place.store.clone_from(&backup.store);
+    market.configure("", "");
+    let syncing = json!({"jsonrpc": "2.0", "id": 0, "result": {"currentBlock": "0x1"}});
+    market.node.spoil_all("eth_syncing", Fault::Answer(200, syncing));
+    assert!(market.fondaco(&["ledger", "reconcile"]).2.contains("still syncing"));
+    market.node.heal();
+    assert!(!market.fondaco(&["ledger", "reconcile"]).1.contains("was missing"));
+    market.chain.ask("anvil_mine", json!([3])).await;
+    assert_eq!(standing(&market.spawn().client.settled(&pending).await), SERVED);
+    assert_eq!(market.stages().await, [Stage::Earned]);
 }

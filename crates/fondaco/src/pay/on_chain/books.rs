@@ -2,7 +2,8 @@
 
 use fondaco_evm::{Chain, Hash, Key, Sought, Transfer};
 use fondaco_pay::{
-    Code, Entry, Fault, Network, Outcome, Signer as _, Stage, Terms, fingerprint, is_same, scheme, unix_time,
+    Authorization, Code, Entry, Fault, Network, Outcome, Signer as _, Stage, Terms, fingerprint, is_same, scheme,
+    unix_time,
 };
 use url::Url;
 
@@ -152,8 +153,8 @@ impl Books {
 
     /// Sends the amount back to the payer from the account of `key`, which also pays the gas.
     ///
-    /// The refund is an authorization whose nonce comes from the payment's id. So however often this is called, and
-    /// wherever it is cut short, the token pays it once.
+    /// The refund is an authorization whose nonce comes from the payment's transfer. So however often this is called,
+    /// wherever it is cut short, and from whichever copy of the ledger, the token pays it once.
     pub async fn pay_refund(&self, id: &str, key: &Key) -> Result<Entry> {
         let mut entry = self.entry(id, &[Stage::RefundOwed, Stage::Review, Stage::Refunding]).await?;
         let mut terms = Terms { pay_to: entry.payer.clone(), amount: entry.amount(), ..entry.terms.clone() };
@@ -165,13 +166,29 @@ impl Books {
             return refuse("paying a refund needs an EIP-3009 asset, and an rpc for its network");
         };
         let (sender, mut draft) = key.draft(&terms);
-        draft.nonce = format!("0x{}{}", fingerprint(&["refund", id]), entry.id);
+        let Some(paid) = Sought::of(&entry) else { return refuse("the payment is not one of a token") };
+        if entry.transfer.is_none()
+            && let Some(Outcome::Paid { transfer, .. }) = chain.look_up(&paid).await?
+        {
+            entry.transfer = transfer;
+        }
+        let Some(name) = &entry.transfer else { return refuse("the chain does not have this payment") };
+        draft.nonce = format!("0x{}{}", fingerprint(&["refund", name]), fingerprint(&[terms.network.id(), name]));
         let unsent = |fault: &Fault, sender: &str, symbol: &str| {
             let lack = if fault.code == Code::InsufficientFunds { symbol } else { "gas" };
             format!("the refund was not sent ({}); see that {sender} has {lack}, and try again", fault.reason)
         };
         let transfer = key.sign(&terms, &draft).await.ok().and_then(|payload| Transfer::read(&terms, &payload));
         let Some(transfer) = transfer else { return refuse("the refund cannot be signed") };
+        let refund_after = |unused_at| {
+            let draft = Some(Authorization { unused_at, ..draft.clone() });
+            Sought::of(&Entry::new(Stage::Signed, terms.clone(), &Default::default(), sender.clone(), draft))
+        };
+        let Some(sought) = refund_after(None) else { return refuse("the refund cannot be signed") };
+        if entry.refund_start.is_none() && chain.unused_at(&sought).await?.is_none() {
+            // It was paid after this ledger was copied.
+            entry.refund_start = Some((sender.clone(), chain.start_of(&paid).await?));
+        }
         // Before the refund is tied to this key.
         if entry.refund_start.is_none() {
             let lacks_gas = (chain.gas().await? == Some(0)).then(Fault::ours);
@@ -187,9 +204,7 @@ impl Books {
         }
         entry.advance(Stage::Refunding);
         entry = self.post(entry).await?;
-        draft.unused_at = Some(since);
-        let sought = Sought::of(&Entry::new(Stage::Signed, terms.clone(), &Default::default(), sender, Some(draft)));
-        let Some(sought) = sought else { return refuse("the refund cannot be signed") };
+        let sought = refund_after(Some(since)).unwrap_or(sought);
         match chain.settle(&transfer, &terms, &sought, [0; 2], false).await {
             Outcome::Paid { transaction, .. } => entry.refund = transaction,
             Outcome::Refused(fault) | Outcome::Dead(fault) => {

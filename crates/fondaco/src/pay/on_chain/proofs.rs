@@ -88,6 +88,8 @@ impl Gate {
     async fn own_terms(&self, mut terms: Terms, nonce: &str) -> Result<Terms, Outage> {
         let found = self.tills.of(&terms).and_then(|(till, asset)| Some((&till.rail, till.chain.as_ref()?, asset)));
         let (rail, chain, asset) = found.ok_or(Outage("no rail takes proofs".into()))?;
+        // Until then, its transfer would be taken for one that the ledger had lost.
+        self.caught_up.wait().await;
         let (price, after) = (terms.amount, chain.height().await?);
         for _ in 0..MOST_DRAWS {
             terms.amount = price.saturating_add(rand::random_range(1..=rail.proof_markup).into());

@@ -17,12 +17,25 @@ impl Books {
     /// Adds the transfers to `rail` since this time that the ledger lacks, as payments that wait for review. Gives those,
     /// or `None` if there is no node for it.
     pub async fn recover(&self, rail: &Rail, since: Micros) -> Result<Option<Vec<Entry>>> {
+        self.ledger.doubt_the_pending(since).await?;
         let Some(chain) = self.chain(&rail.network, None).await? else { return Ok(None) };
         self.ledger.recover(&chain, rail, since).await.map(Some)
     }
 }
 
 impl Ledger {
+    /// What was still to be settled at the time of the copy may have been since, so no refusal of it can be believed.
+    async fn doubt_the_pending(&self, copied_at: Micros) -> Result<()> {
+        for (id, _) in self.store.due_payments().await? {
+            let is_doubtful = |it: &Entry| it.stage == Stage::Pending && it.created <= copied_at.0;
+            if let Some(mut entry) = self.get(&id).await?.filter(is_doubtful) {
+                entry.advance(Stage::Settling);
+                self.post(&mut entry).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn recover(&self, chain: &Chain, rail: &Rail, since: Micros) -> Result<Vec<Entry>> {
         let (mut found, mut added) = (Vec::new(), Vec::new());
         for (asset, (token, payee)) in
@@ -57,7 +70,7 @@ impl Ledger {
             for entry in page.iter().filter(|it| it.terms.network == rail.network && it.number.is_none()) {
                 match Sought::of(entry).filter(|_| !entry.stage.has_moved()) {
                     Some(sought) => {
-                        if let Some(Outcome::Paid { transaction, .. }) = chain.look_up(&sought).await? {
+                        if let Some(Outcome::Paid { transaction, .. }) = chain.look_up_with(&sought, 1).await? {
                             known.insert(key_of(&transaction, &entry.payer));
                         }
                     }
@@ -81,6 +94,7 @@ fn key_of(transaction: &str, payer: &str) -> String {
 fn entry_for(rail: &Rail, asset: &Asset, received: &Received) -> Entry {
     let terms = rail.terms(scheme::PROOF, asset, received.amount, Duration::ZERO);
     let mut entry = proofs::entry_of(&terms, asset, received.transaction);
+    entry.authorization.iter_mut().for_each(|it| it.unused_at = received.block.checked_sub(1));
     (entry.payer, entry.transfer, entry.note) =
         (received.payer.to_string(), Some(received.transfer.clone()), FOUND.into());
     entry.advance(Stage::Review);
@@ -101,6 +115,7 @@ impl Gate {
         let tills = Vec::from_iter(self.tills.0.iter().filter(|till| till.rail.is_on_chain()));
         let since = if tills.is_empty() { None } else { self.ledger.copied_at().await? };
         let Some(since) = since else { return Ok(()) };
+        self.ledger.doubt_the_pending(since).await?;
         for till in &tills {
             let (network, Some(chain)) = (&till.rail.network, &till.chain) else {
                 tracing::warn!(network = %till.rail.network, "the store is a copy, and may lack payments; run `fondaco ledger reconcile --rpc`");

@@ -24,6 +24,7 @@ impl Gate {
     pub(in crate::pay) async fn bring_to_an_end(&self, till: &Till, mut entry: Entry) {
         let is_untried = entry.stage == Stage::Pending;
         if is_untried {
+            self.caught_up.wait().await;
             entry.advance(Stage::Settling);
             if !self.ledger.post(&mut entry).await.unwrap_or(false) {
                 return sleep(STORE_PAUSE).await;
@@ -91,8 +92,8 @@ impl Gate {
         is_untried: bool,
         is_watched: bool,
     ) -> Option<Outcome> {
-        let lapses =
-            entry.authorization.as_ref().map_or(entry.made() + entry.terms.max_timeout_seconds, |it| it.valid_before);
+        let offered = entry.made().saturating_add(entry.terms.max_timeout_seconds);
+        let lapses = entry.authorization.as_ref().map_or(offered, |it| it.valid_before);
         // Whether a transaction may be out whose hash we lack, and whether one may be though the facilitator denies it.
         let (mut is_lost, mut is_doubtful) = (!is_untried, false);
         for tries in 1.. {
@@ -139,7 +140,7 @@ impl Gate {
                 }
             };
             tracing::warn!(payment = entry.id, "not settled so far: {cause}");
-            if unix_time() > lapses + LAST_WORD {
+            if unix_time() > lapses.saturating_add(LAST_WORD) {
                 break;
             }
             self.unless_relieved(entry, sleep(Duration::from_millis(250) * 2_u32.pow(tries.min(7)))).await?;
