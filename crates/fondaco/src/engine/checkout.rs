@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fondaco_pay::{Fault, Offer, Payment, ap2::Presented, keys, scheme};
+use fondaco_pay::{Offer, Payment, keys};
 use fondaco_protocol::{Error, ErrorKind, Event, Fold, Message, Role, TurnRequest};
-use fondaco_store::{Claim, Identity, TaskId};
+use fondaco_store::{Claim, Identity};
 
 use super::{
-    Account, Caller, Engine, Meter, Run, Sale, admission::takes_no_message, duplicates, key_of, mandates::attest,
-    replay::Replay, run::End, store_failed, store_unavailable, updates::Following,
+    Account, Caller, Engine, Meter, Run, Sale, counter::Step, replay::Replay, run::End, store_unavailable,
+    updates::Following,
 };
-use crate::{Denial, Skill, pay::Verdict};
+use crate::Skill;
 
 /// How often a call is judged afresh because another got to its task or its payment first.
 pub(super) const MOST_RACES: usize = 8;
@@ -28,15 +28,6 @@ pub(super) fn payment_in(message: &Message) -> Option<Payment> {
 fn is_another_try(task: &Fold, payment: Option<&Payment>) -> bool {
     let last = task.task().history.iter().rfind(|sent| sent.role == Role::User);
     task.lifecycle().awaits_payment() && payment.is_some() && last.and_then(payment_in).as_ref() != payment
-}
-
-/// What to do about a message.
-enum Step {
-    /// Log this event, which is an offer or the task's end.
-    Say(Event),
-    Sell(Box<Sale>),
-    /// It is a retry.
-    Follow(Box<Replay>),
 }
 
 impl Engine {
@@ -130,148 +121,6 @@ impl Engine {
         Err(store_unavailable())
     }
 
-    /// The sale of a new task out of the caller's balance, with no look at that. If it is too low, the write is refused.
-    fn blind_debit(&self, caller: &Caller<'_>, skill: &Skill, replay: &Replay, message: &Message) -> Option<Box<Sale>> {
-        let is_plain = replay.seq == 0 && !answers_an_offer(message);
-        let tariff = skill.tariff.as_ref().filter(|tariff| is_plain && !tariff.pricing.needs_mandate)?;
-        let mut entry = self.gate.debit(&tariff.offer, tariff.terms_by(scheme::PREPAID).next()?, &caller.scope)?;
-        entry.has_begun = skill.places.is_none();
-        Some(Sale::claiming(Account::new(Offer::default(), tariff.pricing.max_turns), *entry, replay.task.id, false))
-    }
-
-    async fn next_step(
-        self: &Arc<Self>,
-        caller: &Caller<'_>,
-        skill: &Skill,
-        replay: &Replay,
-        message: &Message,
-        payment: Option<&Payment>,
-        claim: Option<Claim>,
-    ) -> Result<Step, Error> {
-        let (rules, is_new) = (replay.fold.lifecycle(), replay.seq == 0);
-        let pricing = &skill.pricing;
-        if pricing.tops_up && caller.scope.is_anonymous() {
-            return Err(needs_credentials());
-        }
-        let fresh = async || match &skill.tariff {
-            Some(tariff) => {
-                self.gate.offer(tariff, &caller.scope).await.map(|it| Some(Account::new(it, pricing.max_turns)))
-            }
-            None => Ok(None),
-        };
-        let account = if is_new { fresh().await? } else { Account::of(&replay.fold)? };
-        let mut account = account.ok_or_else(|| takes_no_message(rules.state()))?;
-        if !is_new && !rules.awaits_payment() {
-            return self.step_after_payment(caller, replay, &account, message, claim).await;
-        }
-        (account.offer.error, account.attestation) = (None, None);
-        if message
-            .metadata
-            .get(keys::STATUS)
-            .is_some_and(|it| it.parse().is_ok_and(|it: String| it == keys::status::REJECTED))
-        {
-            return Ok(Step::Say(account.close()));
-        }
-        // It is as secret as the task's id, and gives that away no more than a log does.
-        let nonce = key_of(&caller.scope, &["offer", &replay.fold.task().id]);
-        let demand = pricing.needs_mandate.then(|| caller.demand(nonce.clone()));
-        let shown = demand.as_ref().and_then(|_| Presented::in_message(message));
-        let verdict = match payment {
-            Some(payment) => Some(self.gate.judge(&account.offer, payment, &caller.scope).await?),
-            None if demand.is_some() && shown.is_none() => None,
-            None => self.gate.draw(&account.offer, &caller.scope).await?,
-        };
-        let mut fault = match verdict {
-            None => None,
-            Some(Verdict::Good(mut entry)) => {
-                let checked = match &demand {
-                    Some(demand) => self.check_mandate(caller, demand, shown, &mut entry).await?,
-                    None => Ok(()),
-                };
-                let Err((fault, attestation)) = checked else {
-                    (entry.tops_up, account.attestation) = (pricing.tops_up, attest(caller.agent, &entry).await);
-                    return Ok(Step::Sell(Sale::claiming(account, *entry, replay.task.id, pricing.settles_after)));
-                };
-                account.attestation = attestation;
-                Some(fault)
-            }
-            Some(Verdict::Used { task, has_its_id }) => {
-                match self.original_for(caller, replay, message, task, has_its_id).await? {
-                    Some(original) => return Ok(Step::Follow(Box::new(original))),
-                    None if has_its_id => return Err(id_in_use()),
-                    None => Some(Fault::duplicate()),
-                }
-            }
-            Some(Verdict::Conflict) => return Err(id_in_use()),
-            Some(Verdict::Refused(fault)) => Some(fault),
-        };
-        if let Some(tariff) = &skill.tariff {
-            let earlier = match if is_new { None } else { fresh().await? } {
-                Some(Account { offer, max_turns, .. }) => {
-                    account.max_turns = max_turns;
-                    std::mem::replace(&mut account.offer, offer)
-                }
-                None => Offer::default(),
-            };
-            if !caller.cover.is_plain {
-                self.gate.add_proofs(&mut account.offer, tariff, &earlier, &nonce).await?;
-            } else {
-                account.offer.accepts.retain(|terms| terms.scheme != scheme::PROOF);
-            }
-        }
-        if account.offer.is_empty() {
-            return Err(needs_credentials());
-        }
-        demand.inspect(|demand| account.offer.demand(demand));
-        // To a buyer who can pay in another way and has not tried to, this is a plain offer.
-        let has_other_ways = account.offer.accepts.iter().any(|terms| terms.scheme != scheme::PREPAID);
-        account.offer.error = fault.take_if(|it| has_other_ways && *it == Fault::overdrawn()).map(|it| it.to_string());
-        let network = payment.and_then(Payment::network).or(account.offer.accepts.first().map(|it| it.network.clone()));
-        Ok(Step::Say(account.ask(network.as_ref().zip(fault.as_ref()))))
-    }
-
-    /// A payment for a task that has one is a retry, or else a mistake. It is never an answer to the agent's question.
-    async fn step_after_payment(
-        &self,
-        caller: &Caller<'_>,
-        replay: &Replay,
-        account: &Account,
-        message: &Message,
-        claim: Option<Claim>,
-    ) -> Result<Step, Error> {
-        let (task, state) = (&replay.task, replay.fold.lifecycle().state());
-        let inner = |message: &Message| payment_in(message).map(|payment| payment.payload);
-        let claimant = self.claimant_of(claim).await?;
-        let sent = inner(message);
-        if claimant == Some(task.id)
-            || (sent.is_some() && replay.fold.task().history.iter().any(|earlier| inner(earlier) == sent))
-        {
-            return Ok(Step::Follow(Box::new(self.replay_latest(&caller.scope, task.id).await?)));
-        }
-        Err(match state.is_final() || account.payment.is_none() {
-            true => takes_no_message(state),
-            false => Error::new(ErrorKind::UnsupportedOperation, "The task has its payment, and takes no other"),
-        })
-    }
-
-    /// The task that a payment has bought, if the caller may have it and is asking for the same again.
-    async fn original_for(
-        &self,
-        caller: &Caller<'_>,
-        asked: &Replay,
-        message: &Message,
-        id: TaskId,
-        has_its_id: bool,
-    ) -> Result<Option<Replay>, Error> {
-        let may_have = if asked.seq > 0 { asked.task.id == id } else { has_its_id || !caller.scope.is_anonymous() };
-        let record = if may_have { self.store.find(id).await.map_err(store_failed)? } else { None };
-        let Some(record) = record.filter(|record| caller.owns(&record.identity)) else { return Ok(None) };
-        let original = self.replay(&record, record.seq, true).await?;
-        let is_bare = message.parts.iter().all(|part| part.content.as_bytes().is_empty());
-        let is_said = original.fold.task().history.iter().any(|said| duplicates::repeats(message, said));
-        Ok((asked.seq > 0 || is_bare || (is_said && original.task.skill == asked.task.skill)).then_some(original))
-    }
-
     /// Logs a message and the gate's answer in one write, with no turn. Says whether the answer is an offer.
     pub(super) async fn say(
         &self,
@@ -334,13 +183,4 @@ impl Engine {
             Err(_) => Err(store_unavailable()),
         }
     }
-}
-
-fn id_in_use() -> Error {
-    let field = format!("message.metadata.{}", keys::PAYLOAD);
-    Error::invalid(field, "this payment id was already used, for a different payment or request")
-}
-
-fn needs_credentials() -> Error {
-    Denial::unauthenticated("This skill is paid with a balance, which only a known caller has", "Bearer").0
 }

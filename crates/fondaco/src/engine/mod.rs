@@ -10,6 +10,7 @@ mod checkout;
 mod collection;
 mod committer;
 mod conversation;
+mod counter;
 mod delivery;
 mod dispatch;
 mod drive;
