@@ -24,10 +24,10 @@ enum Language {
     Shell,
 }
 
-/// Each file's name in the project and its text, from a folder of this repository.
+/// Each file's name in the project and its text, from a folder that `templates` links to, so that the packaged crate has it.
 macro_rules! files {
     ($($from:literal => $to:literal: [$($name:literal),*]),*) => {
-        &[$($((concat!($to, $name), include_str!(concat!("../../../", $from, $name))),)*)*]
+        &[$($((concat!($to, $name), include_str!(concat!("../templates/", $from, $name))),)*)*]
     };
 }
 
@@ -36,16 +36,16 @@ impl Language {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Python => files!(
-                "examples/python/" => "": ["fondaco.toml", "agent.py"],
-                "packages/python/fondaco/" => "fondaco/":
+                "python/" => "": ["fondaco.toml", "agent.py"],
+                "python-package/" => "fondaco/":
                     ["__init__.py", "content.py", "py.typed", "runtime.py", "skills.py", "turn.py", "wire.py"]
             ),
             Self::TypeScript => files!(
-                "examples/typescript/" => "": ["fondaco.toml", "agent.ts", "package.json", "tsconfig.json"],
-                "packages/typescript/" => "fondaco/":
+                "typescript/" => "": ["fondaco.toml", "agent.ts", "package.json", "tsconfig.json"],
+                "typescript-package/" => "fondaco/":
                     ["package.json", "index.d.ts", "index.js", "content.js", "runtime.js", "threads.js", "turn.js"]
             ),
-            Self::Shell => files!("examples/shell/" => "": ["fondaco.toml", "agent.sh"]),
+            Self::Shell => files!("shell/" => "": ["fondaco.toml", "agent.sh"]),
         }
     }
 }
