@@ -1,5 +1,6 @@
 // What messages and artifacts hold, and its JSON form. index.d.ts documents the classes.
 
+import { isUtf8 } from "node:buffer";
 import { types } from "node:util";
 
 /** @import { Artifact, Part } from "./index.d.ts" */
@@ -48,7 +49,9 @@ export class Message {
 
   get text() {
     const texts = this.parts.map((part) =>
-      part instanceof File && part.mediaType.startsWith("text/") ? new TextDecoder().decode(part.content) : part,
+      part instanceof File && part.mediaType.startsWith("text/") && isUtf8(part.content)
+        ? new TextDecoder().decode(part.content)
+        : part,
     );
     return texts.filter((text) => typeof text === "string").join("\n");
   }

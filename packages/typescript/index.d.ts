@@ -28,7 +28,7 @@ export class Message {
   readonly parts: Part[];
   readonly metadata: Record<string, unknown>;
   readonly fromCaller: boolean;
-  /** Its text parts and text files, with a line break between two. */
+  /** Its text parts and text files in UTF-8, with a line break between two. */
   readonly text: string;
 }
 

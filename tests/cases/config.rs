@@ -80,6 +80,10 @@ fn a_mistake_names_its_file_line_and_key() {
     place.write("broken.json", "{\n\"type\": }");
     place.write("remote.json", r#"{"$ref": "https://example.com/schema.json"}"#);
     place.write("wrong.json", r#"{"properties": {"a": {"type": "text"}}}"#);
+    for (name, script) in [("crlf.sh", "#!/bin/sh\r\ncat\r\n"), ("marked.sh", "\u{feff}#!/bin/sh\ncat\n")] {
+        place.write(name, script);
+        std::fs::set_permissions(place.path(name), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
     let (skill, key) = ("[agents.a.skills.s]\ncommand = [\"cat\"]\n", "agents.a.skills.s");
     let top = |line: &str| format!("# A comment\n{line}\n{skill}");
     let in_skill = |line: &str| format!("{skill}{line}\n");
@@ -91,6 +95,14 @@ fn a_mistake_names_its_file_line_and_key() {
         (top("listen = localhost:80"), "2: listen".into(), "quoted"),
         (top("public_url = \"example.com\""), "2: public_url".into(), "https://"),
         (top("store = \"env:NOT_SET_AT_ALL\""), "2: store".into(), "NOT_SET_AT_ALL is not set"),
+        (top("store = \"ENV:STORE\""), "2: store".into(), "in lower case"),
+        (top("store = \"${STORE}\""), "2: store".into(), "env:NAME"),
+        (top("store = \"$STORE\""), "2: store".into(), "env:NAME"),
+        (top("store = \"sqlite:a.db\""), "2: store".into(), "path alone"),
+        (top("store = “a.db”"), "2: store".into(), "curly quotes"),
+        (top("store =\u{a0}\"a.db\""), "2: store".into(), "special space"),
+        (skill.replace("cat", "./crlf.sh"), format!("2: {key}.command"), "CRLF"),
+        (skill.replace("cat", "./marked.sh"), format!("2: {key}.command"), "byte order mark"),
         (top("trusted_proxies = [\"lb\"]"), "2: trusted_proxies".into(), "not an address"),
         (top("auth.callers = \"trustd\""), "2: auth.callers".into(), "did you mean `trusted`?"),
         (top("[limits]\nstreams = 0"), "3: limits.streams".into(), "above zero"),

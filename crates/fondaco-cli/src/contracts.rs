@@ -117,10 +117,10 @@ pub(crate) async fn check_federation(
 pub(crate) async fn read_all(places: &[String], problems: &mut Vec<Problem>) -> Vec<Application> {
     let mut applications = Vec::new();
     for place in places {
-        let found = match place.starts_with("http://") || place.starts_with("https://") {
+        let found = match is_url(place) {
             true => vec![read_card(place).await.map(|application| vec![application])],
             false => match files_in(Path::new(place)) {
-                Ok(files) => files.iter().map(|file| read_file(file)).collect(),
+                Ok(files) => files.iter().map(|file| read_file(file, file == Path::new(place))).collect(),
                 Err(error) => vec![Err(Problem::unreadable(place, error.to_string()))],
             },
         };
@@ -131,22 +131,37 @@ pub(crate) async fn read_all(places: &[String], problems: &mut Vec<Problem>) -> 
     applications
 }
 
-fn files_in(place: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn is_url(place: &str) -> bool {
+    crate::config::web_url(place).is_ok()
+}
+
+/// The file, or the folder's JSON files that are not hidden.
+pub(crate) fn files_in(place: &Path) -> Result<Vec<PathBuf>> {
     if !place.is_dir() {
         return Ok(vec![place.into()]);
     }
     let mut files = place.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")));
+    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| !is_hidden(file) && ["json", "jsonl", "ndjson"].iter().any(|it| has_extension(file, it)));
     files.sort();
-    if files.is_empty() { Err(anyhow!("the folder has no *.json file")) } else { Ok(files) }
+    if files.is_empty() { Err(anyhow!("the folder has no *.json or *.jsonl file")) } else { Ok(files) }
 }
 
-fn read_file(file: &Path) -> Result<Vec<Application>, Problem> {
+pub(crate) fn has_extension(file: &Path, extension: &str) -> bool {
+    file.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
+pub(crate) fn snapshots_in(name: &str, bytes: &[u8]) -> Result<Vec<Application>, Problem> {
+    let text =
+        str::from_utf8(bytes).map_err(|_| Problem::unreadable(name, "the file is not UTF-8; save it as UTF-8"))?;
+    read_snapshots(name, text)
+}
+
+fn read_file(file: &Path, is_named: bool) -> Result<Vec<Application>, Problem> {
     let name = file.to_string_lossy();
-    read_snapshots(
-        &name,
-        &std::fs::read_to_string(file).map_err(|error| Problem::unreadable(&name, error.to_string()))?,
-    )
+    let bytes = std::fs::read(file).map_err(|error| Problem::unreadable(&name, error.to_string()))?;
+    // The console reads the same folders, which then have records too.
+    if !is_named && crate::hub::holds_records(file, &bytes) { Ok(Vec::new()) } else { snapshots_in(&name, &bytes) }
 }
 
 async fn read_card(url: &str) -> Result<Application, Problem> {

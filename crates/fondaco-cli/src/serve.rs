@@ -5,6 +5,7 @@ use std::{ffi::OsString, io::Write, path::Path};
 use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use fondaco::{Agent, Callers, Limits, Server};
+use fondaco_store::Location;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -100,6 +101,12 @@ pub(crate) async fn check(settings: Settings) -> Result<()> {
     let (host, config) = (start_host(LogFormat::Text)?, settings.sources.read_config()?);
     config.operator()?;
     let server = settings.server(&config, &host, &mut settings.secret_variables()).await?;
+    let store = settings.sources.store(&config)?;
+    let file = store.parse().ok().and_then(|it| if let Location::File(path) = it { Some(path) } else { None });
+    for file in file.into_iter().chain(config.key_file(&store)) {
+        let has_folder = std::path::absolute(&file)?.parent().is_some_and(Path::is_dir);
+        ensure!(has_folder, "{}: its folder does not exist", file.display());
+    }
     let cards = server.check(settings.listen(&config)).await.map_err(|error| settings.locate(&config, error))?;
     host.close().await;
     for card in cards {

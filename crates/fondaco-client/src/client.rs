@@ -101,7 +101,7 @@ impl ClientBuilder {
 
     /// Trusts the authorities in this PEM text, beside the system's.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, Error> {
-        let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        let found = CertificateDer::pem_slice_iter(&fondaco_protocol::tidy_pem(pem)).collect::<Result<Vec<_>, _>>();
         let found = found.ok().filter(|found| !found.is_empty());
         self.authorities.extend(found.ok_or(Error::Unusable("there is no certificate in the PEM text".into()))?);
         Ok(self)

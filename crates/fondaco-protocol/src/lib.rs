@@ -11,6 +11,7 @@ mod lenient;
 mod message;
 mod operations;
 mod part;
+mod pem;
 #[cfg(feature = "grpc")]
 pub mod proto;
 mod push;
@@ -35,6 +36,7 @@ pub use operations::{
     StatusUpdate, StreamResponse, TaskRequest,
 };
 pub use part::{Content, Part};
+pub use pem::tidy_pem;
 pub use push::{Authentication, PushConfig, PushConfigRequest};
 pub use response::Response;
 pub use security::SecurityScheme;

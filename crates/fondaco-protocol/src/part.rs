@@ -68,7 +68,9 @@ impl Part {
     pub fn as_text(&self) -> Option<&str> {
         match &self.content {
             Content::Text(text) => Some(text),
-            Content::Raw(bytes) if self.essential_media_type().starts_with("text/") => str::from_utf8(bytes).ok(),
+            Content::Raw(bytes) if self.essential_media_type().starts_with("text/") => {
+                str::from_utf8(bytes).ok().map(|text| text.trim_start_matches('\u{feff}'))
+            }
             _ => None,
         }
     }

@@ -52,7 +52,9 @@ impl FromStr for Location {
     type Err = StoreError;
 
     fn from_str(text: &str) -> Result<Self> {
+        let (text, is_sqlite_url) = (text.trim(), text.trim().to_lowercase().starts_with("sqlite:"));
         match text.split_once("://") {
+            _ if is_sqlite_url => Err(StoreError::Location("for SQLite, write the file's path alone".into())),
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(text.parse()?))),
             #[cfg(not(feature = "postgres"))]
@@ -65,7 +67,7 @@ impl FromStr for Location {
                 Err(StoreError::Location("name a database with a postgres:// URL".into()))
             }
             None if text == ":memory:" => Err(StoreError::Location("for a store in memory, write memory".into())),
-            None if text == "memory" => Ok(Self::Memory),
+            None if text.eq_ignore_ascii_case("memory") => Ok(Self::Memory),
             None => Ok(Self::File(text.into())),
         }
     }

@@ -64,9 +64,9 @@ impl Schema {
         match message.parts.as_slice() {
             [Part { content: Content::Data(data), .. }] => Ok(data.as_str().into()),
             [Part { content: Content::Url(_), .. }] => Err(Error::invalid("input", "expected JSON, and got a URL")),
-            [part] => match str::from_utf8(part.content.as_bytes()) {
+            [part] => match str::from_utf8(part.content.as_bytes()).map(|text| text.trim_start_matches('\u{feff}')) {
                 Ok(text) if self.takes_text() => Ok(Value::from(text).to_string()),
-                Ok(text) => Ok(text.trim_start_matches('\u{feff}').into()),
+                Ok(text) => Ok(text.into()),
                 Err(_) => Err(Error::invalid("input", "expected JSON, and got bytes that are not UTF-8")),
             },
             several => {

@@ -272,7 +272,12 @@ impl Skill {
         }
         if let Some(index) = message.parts.iter().position(|part| !self.takes(part)) {
             let modes = self.card.input_modes.join(", ");
-            let cause = format!("message.parts[{index}] is not of a type that this skill takes: {modes}");
+            let part = &message.parts[index];
+            let is_other_encoding = matches!(part.content, Content::Raw(_))
+                && part.essential_media_type().starts_with("text/")
+                && part.as_text().is_none();
+            let fault = if is_other_encoding { "is not UTF-8, or not" } else { "is not" };
+            let cause = format!("message.parts[{index}] {fault} of a type that this skill takes: {modes}");
             return Err(Error::new(ErrorKind::ContentTypeNotSupported, cause));
         }
         let Some(schema) = self.traits.input_schema.as_ref().filter(|_| opens_task) else { return Ok(()) };

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +47,7 @@ class Message:
 
     @property
     def text(self) -> str:
-        """Its text parts and text files, with a line break between two."""
+        """Its text parts and text files in UTF-8, with a line break between two."""
         return "\n".join(_texts(self.parts))
 
 
@@ -85,7 +86,8 @@ def _texts(parts: Iterable[Part]) -> Iterable[str]:
         if isinstance(part, str):
             yield part
         elif isinstance(part, File) and part.media_type.startswith("text/"):
-            yield part.content.decode("utf-8-sig", "replace")
+            with suppress(UnicodeDecodeError):
+                yield part.content.decode("utf-8-sig")
 
 
 def read_part(part: Json) -> Part:

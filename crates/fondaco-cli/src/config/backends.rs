@@ -167,7 +167,7 @@ impl Backend<'_> {
     }
 
     fn program(&self, key: &str, words: &[String], shared: &Shared) -> Result<Program> {
-        let folder = self.document.folder().join(self.cwd.as_deref().unwrap_or(".".as_ref()));
+        let folder = self.document.path_to(self.cwd.as_deref().unwrap_or(".".as_ref()));
         if !folder.is_dir() {
             return Err(self.mistake("cwd", format!("{} is not a folder", folder.display())));
         }

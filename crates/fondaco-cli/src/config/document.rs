@@ -38,6 +38,11 @@ impl Document {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// Where a path in the file leads.
+    pub(super) fn path_to(&self, written: impl AsRef<Path>) -> PathBuf {
+        fondaco::identity::secret::locate(self.folder(), written)
+    }
+
     pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let deserializer = Deserializer::parse(&self.text).map_err(|error| {
@@ -46,7 +51,8 @@ impl Document {
             let repeated =
                 error.span().filter(|_| error.message().contains("duplicate")).and_then(|at| self.text.get(at));
             let key = repeated.map(String::from).or(on_line.map(|(key, _)| key.join("."))).unwrap_or_default();
-            self.report(offset(&error), &key, in_our_words(error.message()))
+            let pasted = self.text.lines().nth(line - 1).and_then(look_alike_in).unwrap_or_default();
+            self.report(offset(&error), &key, in_our_words(error.message()) + pasted)
         })?;
         serde_path_to_error::deserialize(deserializer).map_err(|error| {
             self.report(offset(error.inner()), &error.path().to_string(), in_our_words(error.inner().message()))
@@ -55,7 +61,7 @@ impl Document {
 
     /// The schema in the file that a key of this table names, if it is set.
     pub(super) fn schema(&self, table: &[&str], key: &str, path: &Option<PathBuf>) -> Result<Option<Schema>> {
-        let Some(path) = path.as_ref().map(|path| self.folder().join(path)) else { return Ok(None) };
+        let Some(path) = path.as_ref().map(|path| self.path_to(path)) else { return Ok(None) };
         Schema::read(&path)
             .map(Some)
             .map_err(|fault| self.mistake(&[table, &[key]].concat(), format!("{}: {fault}", path.display())))
@@ -125,6 +131,15 @@ fn index(table: &DeTable, path: &mut Vec<String>, offsets: &mut BTreeMap<Vec<Str
         path.pop();
     }
     first
+}
+
+/// What a web page or a word processor leaves in a line, and looks right.
+fn look_alike_in(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|it| match it {
+        '‘' | '’' | '“' | '”' => Some("; the line has curly quotes, where TOML needs straight ones"),
+        '\u{a0}' | '\u{200b}' | '\u{202f}' | '\u{3000}' => Some("; the line has a special space, so type it again"),
+        _ => None,
+    })
 }
 
 /// Serde says "unknown field `a`, expected one of `b`, `c`". This names the near one, if there is one.

@@ -114,8 +114,8 @@ impl MeshKeys {
         }
         set!(mesh from self: max_hops);
         if let Some(path) = &self.wallet {
-            let file = read_wallet(&document.folder().join(path))
-                .map_err(|fault| document.mistake(&["mesh", "wallet"], fault))?;
+            let file =
+                read_wallet(&document.path_to(path)).map_err(|fault| document.mistake(&["mesh", "wallet"], fault))?;
             if !file.budget.is_set() {
                 return Err(document.mistake(
                     &["mesh", "wallet"],

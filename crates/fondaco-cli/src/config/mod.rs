@@ -142,8 +142,10 @@ impl Sources {
 pub(crate) fn locate_store(named: &str, folder: &Path) -> Result<String, String> {
     let named = resolve(named, folder)?;
     match named.parse().map_err(|fault| format!("{fault}"))? {
-        Location::File(path) => Ok(folder.join(path).to_str().ok_or("the path is not UTF-8")?.into()),
-        _ => Ok(named),
+        Location::File(path) => {
+            Ok(fondaco::identity::secret::locate(folder, path).to_str().ok_or("the path is not UTF-8")?.into())
+        }
+        _ => Ok(named.trim().into()),
     }
 }
 
@@ -156,8 +158,7 @@ impl Config {
     pub(crate) fn variables(&self, store: &str) -> Vec<String> {
         // One that cannot be read stops the server soon after.
         let keyring = self.key_file(store).and_then(|path| Keyring::read(path).ok());
-        let wallet =
-            self.keys.mesh.wallet.as_ref().and_then(|path| Document::read(&self.document.folder().join(path)).ok());
+        let wallet = self.keys.mesh.wallet.as_ref().and_then(|path| Document::read(&self.document.path_to(path)).ok());
         let strings = Vec::from_iter(wallet.iter().chain([&self.document]).flat_map(Document::strings));
         let of_keys = keyring.iter().flat_map(Keyring::variables);
         strings.iter().filter_map(|text| variable_of(text)).chain(of_keys).map(String::from).collect()
@@ -165,7 +166,7 @@ impl Config {
 
     pub(crate) fn key_file(&self, store: &str) -> Option<PathBuf> {
         let folder = self.document.folder();
-        self.keys.keys.as_ref().map(|path| folder.join(path)).or_else(|| default_key_file(store, folder))
+        self.keys.keys.as_ref().map(|path| self.document.path_to(path)).or_else(|| default_key_file(store, folder))
     }
 
     /// Each network that has an `rpc`, with that and its confirmations.
@@ -262,7 +263,7 @@ impl Config {
         }
         server = keys.public_grpc.iter().fold(server, Server::public_grpc);
         if let Some(TlsKeys { certificate, key }) = &keys.tls {
-            server = server.tls(document.folder().join(certificate), document.folder().join(key));
+            server = server.tls(document.path_to(certificate), document.path_to(key));
         }
         if let Some(fault) = keys.cors_origins.iter().find_map(|origin| Server::origin_fault(origin)) {
             return Err(document.mistake(&["cors_origins"], fault));

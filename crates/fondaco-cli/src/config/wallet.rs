@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result};
 use fondaco::{
     client::Wallet,
-    identity::{Identity, secret::resolve},
+    identity::{
+        Identity,
+        secret::{locate, resolve},
+    },
     pay::{
         Budget, Ledger, Network,
         ap2::Grant,
@@ -59,15 +62,18 @@ impl WalletFile {
 
 pub(crate) fn read_wallet(path: &Path) -> Result<WalletFile> {
     let document = Document::read(path)?;
-    let WalletKeys { key, budget, rpc, mandate } = document.parse()?;
+    let WalletKeys { key, mut budget, rpc, mandate } = document.parse()?;
     if budget.period.is_some_and(|period| period.is_zero() || budget.per_period.is_none()) {
         return Err(document.mistake(&["budget", "period"], "it must be above zero, and goes with `per_period`"));
     }
-    let is_no_host = |host: &String| url::Host::parse(host.strip_prefix("*.").unwrap_or(host)).is_err();
-    if budget.hosts.iter().flatten().any(is_no_host) {
-        return Err(document
-            .mistake(&["budget", "hosts"], "expected names such as \"api.example.com\", with no scheme or port"));
+    // As a URL has it, since that is what it is compared with.
+    for host in budget.hosts.iter_mut().flatten() {
+        let (wildcard, name) = host.trim().strip_prefix("*.").map_or(("", host.trim()), |name| ("*.", name));
+        let expected = "expected names such as \"api.example.com\", with no scheme or port";
+        let name = url::Host::parse(name).map_err(|_| document.mistake(&["budget", "hosts"], expected))?;
+        *host = format!("{wildcard}{name}");
     }
+    budget.recipients.iter_mut().flatten().for_each(|it| *it = it.trim().into());
     let mut addresses = budget.recipients.iter().flatten().filter(|it| it.starts_with("0x"));
     if let Some(fault) = addresses.find_map(|it| parse_address(it).err()) {
         return Err(document.mistake(&["budget", "recipients"], fault));
@@ -97,7 +103,7 @@ impl MandateKeys {
     fn read(&self, folder: &Path) -> Result<(Grant, Identity)> {
         let text = resolve(&format!("file:{}", self.grant.display()), folder).map_err(anyhow::Error::msg)?;
         let grant = serde_json::from_str(&text).context("the grant is not what `fondaco key mandate` prints")?;
-        Ok((grant, crate::remote::identity_in(&folder.join(&self.keys), self.name.as_deref())?))
+        Ok((grant, crate::remote::identity_in(&locate(folder, &self.keys), self.name.as_deref())?))
     }
 }
 

@@ -1,30 +1,21 @@
 //! Reading the snapshots and records that are named. What is broken is told of, and the rest is kept.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
-use fondaco::{
-    mesh::{Record, contracts::read_snapshots},
-    operator::Federation,
-};
+use fondaco::{mesh::Record, operator::Federation};
 use serde_json::Value;
 
-use crate::contracts::read_all;
+use crate::contracts::{files_in, has_extension, is_url, read_all, snapshots_in};
 
 /// How many broken lines of one file are named.
 const MOST_FAULTS: usize = 20;
-const EXTENSIONS: [&str; 3] = ["json", "jsonl", "ndjson"];
 
 /// What could be read, and a notice for each thing that could not.
 pub(super) async fn read(places: &[String]) -> (Federation, Vec<String>) {
-    let (urls, paths): (Vec<_>, Vec<_>) =
-        places.iter().cloned().partition(|place| place.starts_with("http://") || place.starts_with("https://"));
+    let (urls, paths): (Vec<_>, Vec<_>) = places.iter().cloned().partition(|place| is_url(place));
     let (mut federation, mut notices, mut files) = (Federation::default(), Vec::new(), Vec::new());
     for path in paths {
         match files_in(Path::new(&path)) {
-            Ok(found) if found.is_empty() => notices.push(format!("{path}: the folder has no *.json or *.jsonl file")),
             Ok(found) => files.extend(found),
             Err(error) => notices.push(format!("{path}: {error}")),
         }
@@ -36,7 +27,7 @@ pub(super) async fn read(places: &[String]) -> (Federation, Vec<String>) {
         let name = file.to_string_lossy();
         match fs::read(&file) {
             Ok(bytes) if holds_records(&file, &bytes) => read_records(&name, &bytes, &mut federation, &mut notices),
-            Ok(bytes) => match read_snapshots(&name, &String::from_utf8_lossy(&bytes)) {
+            Ok(bytes) => match snapshots_in(&name, &bytes) {
                 Ok(applications) => federation.applications.extend(applications),
                 Err(problem) => notices.push(format!("{name}: {}", problem.message)),
             },
@@ -49,19 +40,6 @@ pub(super) async fn read(places: &[String]) -> (Federation, Vec<String>) {
     (federation, notices)
 }
 
-fn files_in(place: &Path) -> io::Result<Vec<PathBuf>> {
-    if !place.is_dir() {
-        return Ok(vec![place.into()]);
-    }
-    let mut files = place.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| EXTENSIONS.iter().any(|known| has_extension(file, known)));
-    Ok(files)
-}
-
-fn has_extension(file: &Path, extension: &str) -> bool {
-    file.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
-}
-
 fn lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     // Joining files leaves their byte order marks at the starts of lines.
     let lines = bytes.split(|byte| *byte == b'\n').map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line));
@@ -69,7 +47,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 }
 
 /// The first line that is whole says what a file is. If none is, its name does.
-fn holds_records(file: &Path, bytes: &[u8]) -> bool {
+pub(crate) fn holds_records(file: &Path, bytes: &[u8]) -> bool {
     let known = lines(bytes).take(1000).find_map(|(_, line)| {
         let value: Value = serde_json::from_slice(line).ok()?;
         (value["kind"] == Record::KIND || value["command"] == "describe").then(|| value["kind"] == Record::KIND)

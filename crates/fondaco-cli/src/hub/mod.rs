@@ -17,8 +17,8 @@ use anyhow::Result;
 use fondaco::{StartError, mesh::Records, operator::Operator};
 use fondaco_store::StoreError;
 
-pub(crate) use self::port::Port;
 use self::{api::Console, relay::Relay};
+pub(crate) use self::{files::holds_records, port::Port};
 use crate::{
     config::{Config, OperatorSettings, Sources, web_url},
     contracts::own_applications,

@@ -114,10 +114,13 @@ fn first_message(arguments: &Arguments) -> Result<Message> {
             ensure!(text.is_some() || !io::stdin().is_terminal(), "give a text, a --file or --data, or pipe one in");
             let mut bytes = Vec::new();
             io::stdin().read_to_end(&mut bytes).context("standard input")?;
-            parts.push(
-                String::from_utf8(bytes)
-                    .map_or_else(|it| Part::file(it.into_bytes(), "application/octet-stream"), Part::text),
-            );
+            parts.push(match String::from_utf8(bytes) {
+                Ok(text) => Part::text(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text)),
+                Err(error) => {
+                    eprintln!("Standard input is not UTF-8, so it goes as a file.");
+                    Part::file(error.into_bytes(), "application/octet-stream")
+                }
+            });
         }
     }
     parts.extend(arguments.data.clone().map(Part::data));

@@ -25,7 +25,8 @@ pub(super) struct Folder {
 
 impl Folder {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, saved: HashMap::new() }
+        // A shell leaves the `~` of `--save=~/out` as it is.
+        Self { path: fondaco::identity::secret::locate(Path::new(""), path), saved: HashMap::new() }
     }
 
     /// A chunk is added to the artifact's last file of that name.

@@ -12,7 +12,10 @@ use rustls::{
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
     crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{
+        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
+        pem::{self, PemObject},
+    },
     server::ParsedCertificate,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -53,7 +56,7 @@ impl Tls {
         let mut config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(certificate), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, &error))?;
+                let key = PrivateKeyDer::from_pem_slice(&pem_in(key)?).map_err(|error| unreadable(key, &error))?;
                 builder.with_client_auth_cert(certificates(certificate)?, key).map_err(unusable)?
             }
             _ => return Err(StoreError::Location("sslcert and sslkey go together".into())),
@@ -64,7 +67,13 @@ impl Tls {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unreadable(path, &error))
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem_in(path)?).collect();
+    let found = found.and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) });
+    found.map_err(|error| unreadable(path, &error))
+}
+
+fn pem_in(path: &Path) -> Result<Vec<u8>> {
+    Ok(fondaco_protocol::tidy_pem(&std::fs::read(path).map_err(|error| unreadable(path, &error))?))
 }
 
 fn unreadable(path: &Path, error: &dyn std::error::Error) -> StoreError {

@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
+    fs::File,
+    io::{BufRead, BufReader, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -31,7 +33,7 @@ impl Program {
         if words.is_empty() {
             return Err(r#"expected a program and its arguments, such as ["python3", "agent.py"]"#.into());
         }
-        let name = PathBuf::from(words.remove(0));
+        let name = fondaco::identity::secret::locate(Path::new(""), words.remove(0));
         surroundings.folder = std::path::absolute(surroundings.folder.join(".")).map_err(|error| error.to_string())?;
         let search_path = surroundings.added.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
         let folder = &surroundings.folder;
@@ -43,6 +45,9 @@ impl Program {
         let can_run =
             |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
         if let Some(path) = places.iter().map(|place| folder.join(place).join(&name)).find(can_run) {
+            if let Some(fault) = fault_in_first_line(&path) {
+                return Err(format!("{name:?} cannot be run: {fault}"));
+            }
             return Ok(Self { path, arguments: words, surroundings });
         }
         Err(match (is_bare, folder.join(&name).is_file()) {
@@ -74,4 +79,14 @@ impl Program {
         command.envs(added);
         command
     }
+}
+
+/// The kernel reads a script's first line as it is, and says only that some file is missing.
+fn fault_in_first_line(program: &Path) -> Option<&'static str> {
+    let mut line = Vec::new();
+    BufReader::new(File::open(program).ok()?.take(256)).read_until(b'\n', &mut line).ok()?;
+    if line.starts_with("\u{feff}#!".as_bytes()) {
+        return Some("it starts with a byte order mark; save it as UTF-8 without one");
+    }
+    (line.starts_with(b"#!") && line.ends_with(b"\r\n")).then_some("its lines end with CRLF; save it with LF")
 }
