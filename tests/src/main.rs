@@ -16,6 +16,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             "callers" => server.callers(from_value(value)?),
             "allow" => server.allow_private_destination(from_value::<String>(value)?.parse()?),
             "signed_by_anyone" => server.signed_requests(SignedRequests::new(Senders::Any)),
+            "issued_keys" => server.issued_keys(),
             "payments" => fondaco_tests::selling(server, &value),
             "limits" => from_value(value).map(|set| server.limits(|limits| *limits = set))?,
             "retention" => from_value(value).map(|set| server.retention(|retention| *retention = set))?,

@@ -123,6 +123,13 @@ impl Cluster {
         ]))
     }
 
+    /// The SQL that makes the database at `url` again.
+    pub fn dump(url: &str) -> String {
+        let dump = run(Command::new(program("pg_dump")).args([url, "--inserts", "--no-owner"]));
+        let statements = dump.lines().filter(|line| !line.is_empty() && !line.starts_with(['-', '\\']));
+        statements.flat_map(|line| [line, "\n"]).collect()
+    }
+
     fn tool(&self, name: &str) -> Command {
         unprivileged(program(name), &self.folder)
     }
