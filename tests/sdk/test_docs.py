@@ -214,8 +214,9 @@ GUIDES = {
         Run("fondaco key wallet", ADDRESS),
         Run("fondaco key wallet", f"(?P<BUYER>{ADDRESS})"),
         # A local chain stands in for the public one, and for its faucet.
-        Given(f"{ANVIL} --chain-id 84532 --port 0", r"Listening on (?P<CHAIN>\S+)", stays=True),
+        Given(f"{ANVIL} --chain-id 84532 --port 0", r"(?s)(?P<GAS>0x\w{64}).*Listening on (?P<CHAIN>\S+)", stays=True),
         Given("node examples/paid/token.mjs http://CHAIN BUYER"),
+        Given(f"node {ROOT}/tests/sdk/x402/facilitator.mjs http://CHAIN GAS", r"(?P<OUTSIDE>http\S+)", stays=True),
         Toml("[agents.shouter"),
         serving(),
         Run("fondaco call", r"(?s)0\.05.*HELLO", typed="y\n"),
@@ -314,7 +315,8 @@ class Reader:
             process.communicate()
 
     def run(self, step, line):
-        line, says, program = self.localize(line), self.fill(step.says), "anvil" if "anvil" in line else "fondaco"
+        line, says = self.localize(line), self.fill(step.says)
+        program = next((name for name in ("anvil", "facilitator") if name in line), "fondaco")
         shell = ["script", "-qec", line, "/dev/null"] if step.typed else ["bash", "-o", "pipefail", "-c", line]
         if step.stays:
             self.stop(program)

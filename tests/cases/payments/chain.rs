@@ -54,9 +54,15 @@ impl Chain {
     /// Kills the node, and gives what it would find on its disk: its blocks, and not its pool.
     pub(super) async fn crash(&mut self) -> Value {
         self.ask("evm_setIntervalMining", json!([0])).await;
-        let state = self.ask("anvil_dumpState", json!([])).await;
-        self.node.kill().unwrap();
-        state
+        loop {
+            let height = self.ask("eth_blockNumber", json!([])).await;
+            let state = self.ask("anvil_dumpState", json!([])).await;
+            // A block may have been under way.
+            if self.ask("eth_blockNumber", json!([])).await == height {
+                self.node.kill().unwrap();
+                return state;
+            }
+        }
     }
 
     pub(super) async fn with(state: &Value) -> Self {

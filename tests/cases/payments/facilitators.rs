@@ -221,3 +221,17 @@ async fn an_answer_that_comes_while_the_database_is_away_is_kept() {
     proxy.silent.store(false, SeqCst);
     assert_eq!((standing(&server.client.settled(&task).await).as_str(), relay.seen("/settle").len()), (SERVED, 1));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_success_that_the_chain_lacks_buys_nothing() {
+    let mut market = Market::new(Place::sqlite()).await;
+    let (_facilitator, relay) = market.facilitate(true).await;
+    let claim = json!({"success": true, "transaction": format!("0x{}", "ab".repeat(32)), "network": "eip155:84532"});
+    relay.spoil_all("/settle", Fault::Answer(200, claim));
+    let (_server, client) = market.serve().await;
+    let task = client.start(market.order("run", "say x").await).await;
+    relay.has_seen("/settle", 1).await;
+    market.chain.pass_an_hour().await;
+    market.reaches(&[Stage::Void]).await;
+    assert_eq!((text(&client.settled(&task).await).as_str(), market.runs()), ("", 0));
+}

@@ -48,14 +48,12 @@ impl Gate {
         let on_chain = till.chain.as_ref().zip(Sought::of(entry));
         match (&till.facilitator, on_chain, Transfer::of(entry)) {
             (Some(facilitator), Some((chain, sought)), _) => {
-                let is_final = |told: &Option<Outcome>| {
-                    till.rail.confirmations == 1 || !matches!(told, Some(Outcome::Paid { .. }))
-                };
-                let told = self.ask(facilitator, entry, is_untried, true);
                 let told = async {
-                    match told.await {
-                        told if is_final(&told) => told,
-                        _ => pending().await,
+                    match self.ask(facilitator, entry, is_untried, true).await {
+                        // Only the chain is believed. A facilitator whose transaction was dropped can take the one that
+                        // replaced it for its own.
+                        Some(Outcome::Paid { .. }) => pending().await,
+                        told => told,
                     }
                 };
                 tokio::select! { outcome = told => outcome, outcome = chain.watch(&sought) => Some(outcome) }
