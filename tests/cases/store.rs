@@ -13,6 +13,7 @@ on_each_store!(
     a_claim_has_one_holder_until_it_expires,
     a_long_log_reads_back_whole_and_in_part,
     lists_agree_with_a_model,
+    each_payment_is_kept_once_and_found_by_its_id_and_its_time,
     purging_takes_only_what_has_expired,
     only_the_active_tasks_of_a_closed_server_are_orphans,
 );
@@ -329,4 +330,44 @@ async fn the_stored_form_of_every_event_stays_as_it_is() {
     assert_eq!(stored, expected.concat());
     let opening = store.load(&task.scope, task.id).await.unwrap().unwrap().opening;
     assert_eq!(opening.entries(5, true).map(|entry| entry.unwrap().event).collect::<Vec<_>>(), events);
+}
+
+async fn each_payment_is_kept_once_and_found_by_its_id_and_its_time(place: Place) {
+    let (store, mut random, start) = (open(&place).await, StdRng::seed_from_u64(1), Micros::now().0);
+    let mut posting = |number: usize| {
+        // Many share a microsecond, and every other id begins with its own.
+        let (created, rest) = (start + random.random_range(0..300), random.random::<u64>());
+        let payment = format!("{:014x}{rest:018x}", if number.is_multiple_of(2) { created } else { start - 1 });
+        let (due, number, alias, transfer, task, body, moves) = Default::default();
+        Posting {
+            payment,
+            after: 0,
+            step: 1,
+            due,
+            created: Micros(created),
+            number,
+            alias,
+            transfer,
+            task,
+            body,
+            moves,
+        }
+    };
+    let mut all = Vec::from_iter((0..2500).map(&mut posting));
+    for is_new in [true, false] {
+        assert_eq!(store.post(all.clone()).await.unwrap(), [is_new; 2500]);
+    }
+    for first in &all[..20] {
+        let next = Posting { after: 1, step: 2, body: "next".into(), ..first.clone() };
+        assert_eq!(store.post(vec![next]).await.unwrap(), [true]);
+        assert_eq!(store.postings(Lookup::Payment(first.payment.clone())).await.unwrap()[0].body, "next");
+    }
+    assert_eq!(store.postings(Lookup::Payment(posting(0).payment)).await.unwrap(), []);
+    let (mut paged, mut after) = (Vec::new(), Lookup::CreatedAfter(Micros(0), String::new()));
+    while let page @ [.., last] = &store.postings(after).await.unwrap()[..] {
+        paged.extend(page.iter().map(|it| it.payment.clone()));
+        after = Lookup::CreatedAfter(last.created, last.payment.clone());
+    }
+    all.sort_by_key(|it| (it.created, it.payment.clone()));
+    assert!(paged.iter().eq(all.iter().map(|it| &it.payment)));
 }

@@ -231,10 +231,11 @@ impl Entry {
         Self { payer, authorization, ..Self::named(id, stage, terms, asset) }
     }
 
-    /// One that has no payload to be known by. Its id is new, and sorts after earlier ones, which keeps the index quick.
+    /// One that has no payload to be known by. Its id is new, and begins with its time, by which a store can find it.
     pub fn fresh(stage: Stage, terms: Terms, asset: &Asset) -> Self {
-        let id = u128::from(Micros::now().0 as u64) << 72 | rand::random::<u128>() >> 56;
-        Self::named(format!("{id:032x}"), stage, terms, asset)
+        let mut entry = Self::named(String::new(), stage, terms, asset);
+        entry.id = hex::encode((u128::from(entry.created as u64) << 72 | rand::random::<u128>() >> 56).to_be_bytes());
+        entry
     }
 
     /// One with this id, and no payer.

@@ -92,7 +92,11 @@ CREATE TABLE api_keys (
 );
 
 CREATE TABLE ledger (
-    payment  TEXT    PRIMARY KEY,
+    -- The microsecond of `created`, shifted left by 10 bits, plus a counter.
+    key      INTEGER PRIMARY KEY,
+    -- Whether `payment` begins with that microsecond, and so needs no index.
+    dated    INTEGER NOT NULL,
+    payment  TEXT    NOT NULL,
     step     INTEGER NOT NULL,
     due      INTEGER,
     created  INTEGER NOT NULL,
@@ -102,7 +106,7 @@ CREATE TABLE ledger (
     task     BLOB,
     body     TEXT    NOT NULL
 );
-CREATE INDEX ledger_by_time ON ledger (created, payment);
+CREATE UNIQUE INDEX ledger_by_payment ON ledger (payment) WHERE dated = 0;
 CREATE INDEX ledger_due ON ledger (due) WHERE due IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_number ON ledger (number) WHERE number IS NOT NULL;
 CREATE UNIQUE INDEX ledger_by_alias ON ledger (alias) WHERE alias IS NOT NULL;
