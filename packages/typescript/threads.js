@@ -1,7 +1,5 @@
 // Threads for functions that may block. Each loads the program anew, and runs one turn at a time.
 
-import { createRequire } from "node:module";
-import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { Worker, parentPort, receiveMessageOnPort, workerData } from "node:worker_threads";
 
@@ -41,26 +39,11 @@ const [FREE, BUSY] = ["+", "-"];
  */
 
 /** `runMain` finds the entry as `node` did, and makes it `require.main`. */
-const START = `import("node:worker_threads").then(async ({ workerData: { argv, loader } }) => {
+const START = `import("node:worker_threads").then(async ({ workerData: { argv } }) => {
   if (!argv[1]) throw new Error("the program is not in a file");
   process.argv = argv;
-  if (loader) (await import(loader)).register();
   (await import("node:module")).runMain(argv[1]);
 })`;
-
-/** What a thread needs to load the program. tsx, which Node.js 20 needs for TypeScript, sets up only the main thread. */
-function program() {
-  const tsx = process.execArgv.find((argument) => /(^|[=/])tsx($|\/)/.test(argument));
-  const beside = tsx?.startsWith("/") || tsx?.startsWith("file:") ? tsx : `${process.argv[1]}/`;
-  const loader =
-    tsx &&
-    pathToFileURL(
-      createRequire(beside)
-        .resolve("tsx/esm/api")
-        .replace(/\.cjs$/, ".mjs"),
-    ).href;
-  return { argv: process.argv, loader };
-}
 
 export const isSkillThread = workerData?.fondacoShared instanceof Int32Array;
 
@@ -99,7 +82,7 @@ export class Threads {
 
   start() {
     const shared = new Int32Array(new SharedArrayBuffer(8));
-    const worker = new Worker(START, { eval: true, workerData: { fondacoShared: shared, ...program() } });
+    const worker = new Worker(START, { eval: true, workerData: { fondacoShared: shared, argv: process.argv } });
     /** @type {Thread} */
     const thread = { worker, shared, turns: [], given: 0, since: 0, isReady: false, isQuick: false };
     /** @type {string | undefined} */

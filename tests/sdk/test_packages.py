@@ -80,9 +80,12 @@ def test_python_types_give_schemas(python_env, tmp_path):
 def test_zod_gives_schemas_to_a_blocking_typescript_skill(tmp_path):
     shutil.copy(ROOT / "tests/workers/typed.ts", tmp_path)
     (tmp_path / "package.json").write_text('{"type": "module"}')
-    subprocess.run([*NPM_INSTALL, ROOT / "packages/typescript", "tsx@4.23.18", "zod@4.6.7"], cwd=tmp_path, check=True)
+    subprocess.run([*NPM_INSTALL, ROOT / "packages/typescript", "tsx@4.23.18", "zod@4.7.3"], cwd=tmp_path, check=True)
     check = [ROOT / "tests/sdk/node_modules/.bin/tsc", "--strict", "--noEmit", "--module", "nodenext", "--skipLibCheck"]
     subprocess.run([*check, "typed.ts"], cwd=tmp_path, check=True)
-    (tmp_path / "fondaco.toml").write_text('[agents.a]\nworker = ["node", "--import", "tsx", "typed.ts"]')
-    with served(SERVE, tmp_path) as url:
-        check_typed_quote(url)
+    # Node.js strips types by itself, but an enum needs a loader, and then on each thread too.
+    (tmp_path / "with_enum.ts").write_text("enum Size { Small }\n" + (tmp_path / "typed.ts").read_text())
+    for command in (["node", "typed.ts"], ["node", "--import", "tsx", "with_enum.ts"]):
+        (tmp_path / "fondaco.toml").write_text(f"[agents.a]\nworker = {json.dumps(command)}")
+        with served(SERVE, tmp_path) as url:
+            check_typed_quote(url)

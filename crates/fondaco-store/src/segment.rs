@@ -50,8 +50,8 @@ impl Segment {
         let before = self.bytes.len();
         // Most segments fit, and growing by doubling from nothing would copy each several times.
         self.bytes.reserve(if before == 0 { 768 } else { 0 });
-        let written = postcard::to_io(&StoredEvent::from(event), &mut self.bytes);
-        written.expect("every length is known, and a Vec takes any write");
+        let written = postcard::serialize_with_flavor(&StoredEvent::from(event), std::mem::take(&mut self.bytes));
+        self.bytes = written.expect("every length is known, and a Vec takes any write");
         let weight = weigh(event, self.bytes.len() - before);
         allow(weight).inspect_err(|_| self.bytes.truncate(before))?;
         self.count += 1;
