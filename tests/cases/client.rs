@@ -149,7 +149,7 @@ async fn cutting(url: &str, bytes: u64, cuts: usize) -> (String, Arc<AtomicUsize
                             String::from_utf8_lossy(&card[..length]).replacen("\r\n", "\r\nconnection: close\r\n", 1);
                         return to_caller.write_all(card.as_bytes()).await;
                     }
-                    let cuts = left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+                    let cuts = left.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
                     answers.peek(&mut [0]).await?;
                     tokio::io::copy(&mut answers.take(if cuts { bytes } else { u64::MAX }), &mut to_caller)
                         .await

@@ -68,7 +68,7 @@ async fn only_content_counts_and_other_content_is_a_conflict(place: Place) {
 
 async fn a_stranger_repeats_only_its_own_exact_message(place: Place) {
     let proxy: std::net::IpAddr = [127, 0, 0, 9].into();
-    let (server, client) = place.serve(|server| server.trust_proxy(proxy)).await;
+    let (server, client) = place.serve(|server| server.trust_proxy(proxy).callers(fondaco::Callers::Anonymous)).await;
     let (other, proxy) = ([127, 0, 0, 2].into(), Client::from_address(server.url(), Some(proxy)));
     let other = Client::from_address(server.url(), Some(other));
     let id = async |client: &Client, message: &Value, forwarded_for: &str| {

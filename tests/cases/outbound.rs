@@ -20,7 +20,7 @@ async fn peer(answer: &str, piece: usize, then_closes: bool) -> (String, Request
     let (started, answer) =
         ((format!("http://{}", listener.local_addr().unwrap()), requests.clone()), answer.to_owned());
     tokio::spawn(async move {
-        for number in 0.. {
+        for number in 0..usize::MAX {
             let mut socket = BufReader::new(listener.accept().await.unwrap().0);
             socket.get_ref().set_nodelay(true).unwrap();
             let mut head = String::new();

@@ -14,7 +14,8 @@ use crate::{Client, eventually};
 
 /// The path of a program that the workspace builds, such as `fondaco` or `examples/hello`.
 pub fn binary(name: &str) -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    let own = std::env::var_os("CARGO_BIN_EXE_scripted_agent").expect("cargo runs the tests");
+    let path = PathBuf::from(own).with_file_name("").join(name);
     assert!(path.exists(), "{name} is not built; run scripts/test, or cargo build --all-targets first");
     path
 }

@@ -52,7 +52,7 @@ impl Proxy {
                 answers.read_exact(&mut body).await?;
                 // A row of two columns that starts with this verdict is a write that has just been applied.
                 if kind == b'D' && body.starts_with(b"\0\x02\0\0\0\x03due") && !is_doomed {
-                    is_doomed = self.answers_to_lose.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+                    is_doomed = self.answers_to_lose.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
                 }
                 match kind {
                     b'Z' if is_doomed => return Ok(()),

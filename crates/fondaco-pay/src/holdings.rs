@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Fault, Network, Stage, digits, scheme};
 
+const BALANCE: &str = "balance";
+
 /// A count that payments add to, and may not take past a bound.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bound {
@@ -51,12 +53,12 @@ pub struct BalanceKey {
 impl BalanceKey {
     /// What the accounts of all balances start with, or those of this tenant and owner. Neither name has a tab in it.
     pub fn start(whose: Option<(&str, &str)>) -> String {
-        whose.map_or("balance\t".into(), |(tenant, owner)| ["balance\t", tenant, "\t", owner, "\t"].concat())
+        whose.map_or(format!("{BALANCE}\t"), |(tenant, owner)| [BALANCE, tenant, owner, ""].join("\t"))
     }
 
     /// Reads the name of an account.
     pub fn read(account: &str) -> Option<Self> {
-        let ["balance", tenant, owner, network, asset] = Vec::from_iter(account.split('\t'))[..] else { return None };
+        let [BALANCE, tenant, owner, network, asset] = Vec::from_iter(account.split('\t'))[..] else { return None };
         Some(Self { tenant: tenant.into(), owner: owner.into(), network: network.parse().ok()?, asset: asset.into() })
     }
 }
@@ -85,8 +87,8 @@ impl Entry {
             Stage::Held | Stage::Paid | Stage::Earned | Stage::Review => -signed(self.amount()),
             _ => return None,
         };
-        let (terms, mut account) = (&self.terms, BalanceKey::start(Some((&self.tenant, &self.owner))));
-        account.extend([terms.network.id(), "\t", &terms.asset]);
+        let terms = &self.terms;
+        let mut account = [BALANCE, &self.tenant, &self.owner, terms.network.id(), &terms.asset].join("\t");
         let start = account.len() - terms.asset.len();
         if terms.asset.starts_with("0x") {
             account[start..].make_ascii_lowercase();

@@ -45,7 +45,7 @@ impl Receipt {
             payer: Some(entry.payer.clone()).filter(|payer| !payer.is_empty()),
             amount: Some(entry.amount().to_string()),
             asset: Some(entry.terms.asset.clone()),
-            pay_to: Some(entry.terms.pay_to.clone()).filter(|_| entry.terms.scheme != scheme::PREPAID),
+            pay_to: (entry.terms.scheme != scheme::PREPAID).then(|| entry.terms.pay_to.clone()),
             ..Self::default()
         }
     }

@@ -272,6 +272,13 @@ impl Fold {
         self.request.as_deref()
     }
 
+    /// The request that it has just been given, with the ids that the fold has filled in.
+    pub fn into_request(mut self) -> Box<TurnRequest> {
+        let mut request = self.request.unwrap_or_default();
+        request.message = self.task.history.pop().unwrap_or_default();
+        request
+    }
+
     /// The agent's answer, if that was a direct reply. It names no task.
     pub fn direct_reply(&self) -> Option<Message> {
         let message = self.task.status.message.as_deref().filter(|_| self.replied)?;

@@ -42,7 +42,7 @@ impl TaskId {
 
     /// The one-way hash by which logs, envelopes and records name the task.
     pub fn execution_id(self) -> String {
-        short_hash(self.reveal())
+        short_hash(self.0.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
     }
 
     /// The millisecond in which it was made.

@@ -184,7 +184,7 @@ impl Engine {
             return Ok(Following { may_reply: may_reply && !named_task, ..self.follow_run(replay, run) });
         };
         // The fold has filled in both ids, so take out again those that the caller left out.
-        let mut message = replay.fold.into_task().history.pop().unwrap_or_default();
+        let mut message = replay.fold.into_request().message;
         message.context_id.take_if(|_| !named_context);
         message.task_id.take_if(|_| !named_task);
         match end {

@@ -89,7 +89,7 @@ impl Budget {
         let within_limit = |used: u64| {
             used.checked_add(more).filter(|total| *total <= self.limit.load(Ordering::Relaxed) || used == held)
         };
-        match (self.used.fetch_update(Ordering::SeqCst, Ordering::SeqCst, within_limit), &self.whole) {
+        match (self.used.try_update(Ordering::SeqCst, Ordering::SeqCst, within_limit), &self.whole) {
             (Ok(_), None) => Ok(()),
             (Ok(_), Some(whole)) => {
                 whole.add(more, held).inspect_err(|_| _ = self.used.fetch_sub(more, Ordering::SeqCst))

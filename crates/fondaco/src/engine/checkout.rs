@@ -38,7 +38,7 @@ impl Engine {
         skill: &Arc<Skill>,
         mut replay: Replay,
         mut request: Box<TurnRequest>,
-        mut claim: Option<Claim>,
+        claim: Option<Claim>,
     ) -> Result<Following, Error> {
         let needs_extension =
             skill.tariff.as_ref().is_some_and(|tariff| tariff.needs_extension) && !caller.cover.is_plain;
@@ -50,15 +50,36 @@ impl Engine {
         if request.message.parts.is_empty() {
             request.message.parts.push("".into());
         }
+        if let Some(sale) = self.blind_debit(caller, skill, &replay, &request.message)
+            && let Ok(slot) = self.check_storage(caller).await.and_then(|()| self.take_slot(caller.meter()))
+        {
+            let context = request.message.context_id.clone();
+            let run = self.start_turn(slot, skill, &mut replay, Some(Event::Received(request)), claim, Some(sale))?;
+            match run.accepted().await {
+                Ok(()) => return Ok(self.follow_run(replay, run)),
+                Err(End::Abandoned | End::Settled) => return Err(store_unavailable()),
+                Err(End::Superseded | End::Duplicate(_)) => request = replay.fold.into_request(),
+            }
+            (request.message.task_id, request.message.context_id) = (None, context);
+            replay = Replay::empty(replay.task);
+        }
+        Box::pin(self.answer_buyer(caller, skill, replay, request, claim)).await
+    }
+
+    /// Judges the message and acts on that, and does so again if another call gets in between.
+    async fn answer_buyer(
+        self: &Arc<Self>,
+        caller: &Caller<'_>,
+        skill: &Arc<Skill>,
+        mut replay: Replay,
+        request: Box<TurnRequest>,
+        mut claim: Option<Claim>,
+    ) -> Result<Following, Error> {
         let payment = payment_in(&request.message);
-        let mut blind_debit = self.blind_debit(caller, skill, &replay, &request.message);
         for _ in 0..MOST_RACES {
             let (task, is_new, message) = (replay.task.clone(), replay.seq == 0, &request.message);
             let opening = Event::Received(request.clone());
-            let step = match blind_debit.take() {
-                Some(sale) => Step::Sell(sale),
-                None => Box::pin(self.next_step(caller, skill, &replay, message, payment.as_ref(), claim)).await?,
-            };
+            let step = self.next_step(caller, skill, &replay, message, payment.as_ref(), claim).await?;
             let (run, is_offer) = match step {
                 Step::Follow(original) => return Ok(self.follow(*original)),
                 Step::Sell(sale) => {

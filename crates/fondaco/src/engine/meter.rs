@@ -211,8 +211,7 @@ impl Meter {
             && let Some(then) = state.stored_as_of
         {
             let drained = (state.storage as f64 * then.elapsed().div_duration_f64(retention)) as u64;
-            (state.stored, state.stored_as_of) =
-                (state.stored.saturating_sub(drained), Some(then).filter(|_| drained == 0));
+            (state.stored, state.stored_as_of) = (state.stored.saturating_sub(drained), (drained == 0).then_some(then));
         }
         if self.kind == Kind::Address {
             state.stored_as_of.get_or_insert_with(Instant::now);

@@ -122,7 +122,7 @@ impl Sale {
         task: fondaco_store::TaskId,
         settles_after: bool,
     ) -> Box<Self> {
-        (account.payment, account.offer.error, entry.task) = (Some(entry.id.clone()), None, format!("{task:?}"));
+        (account.payment, account.offer.error, entry.task) = (Some(entry.id.clone()), None, task.execution_id());
         let time_to_hold = crate::pay::time_to_hold(&entry);
         match entry.stage {
             Stage::Pending if settles_after && time_to_hold.is_some() => entry.stage = Stage::Held,

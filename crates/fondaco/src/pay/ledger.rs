@@ -18,6 +18,9 @@ pub struct Ledger {
 
 /// The next step of `entry`.
 pub(crate) fn posting_of(entry: &Entry, task: Option<TaskId>) -> Posting {
+    // Most fit, and growing to that size would copy each twice.
+    let mut body = Vec::with_capacity(512);
+    serde_json::to_writer(&mut body, entry).expect("an entry is JSON");
     Posting {
         payment: entry.id.clone(),
         after: entry.step,
@@ -32,7 +35,7 @@ pub(crate) fn posting_of(entry: &Entry, task: Option<TaskId>) -> Posting {
             .filter(|_| entry.number.is_none())
             .map(|it| format!("{} {it}", entry.terms.network.id())),
         task,
-        body: serde_json::to_string(entry).expect("an entry is JSON"),
+        body: String::from_utf8(body).expect("JSON is text"),
         moves: entry.moves().into_iter().map(move_of).collect(),
     }
 }
