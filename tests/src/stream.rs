@@ -55,7 +55,9 @@ pub fn rebuild(events: &[(u64, Value)]) -> Value {
             task = snapshot.clone();
         } else if let Some(update) = event.get("statusUpdate") {
             task["status"] = update["status"].clone();
-            if let Some(message) = update["status"].get("message").filter(|_| state(update) != "WORKING") {
+            let is_receipt = state(update) == "COMPLETED" && crate::status_text(update).starts_with("The payment is ");
+            if let Some(message) = update["status"].get("message").filter(|_| state(update) != "WORKING" && !is_receipt)
+            {
                 task["history"].as_array_mut().unwrap().push(message.clone());
                 if message["role"] == "ROLE_USER" {
                     task["status"].as_object_mut().unwrap().remove("message");

@@ -216,6 +216,11 @@ impl Fold {
             Event::Output { artifact, append, .. } => self.output(artifact, append),
             Event::Restarted { .. } => self.take_back_turn(),
             Event::Noted(note) => self.notes.push(note),
+            // The receipt stays in the status for good, so the history needs no copy of it.
+            Event::Payment { state: TaskState::Completed, mut message, account, .. } => {
+                *message = addressed(*message, &self.task.id, &self.task.context_id);
+                (self.account, self.task.status.message) = (Some(account), Some(message));
+            }
             Event::Payment { message, account, .. } => {
                 self.account = Some(account);
                 self.say(*message);

@@ -72,13 +72,16 @@ impl<'a> Balances<'a> {
     /// Whether all the moves can be made.
     pub(super) fn cover(&mut self, connection: &Connection, task: Option<TaskId>, moves: &[Move]) -> Result<bool> {
         for one in moves {
-            if !self.touched.contains_key(&one.account) {
+            let touched = self.touched.get(&one.account).copied();
+            let balance = if let Some(balance) = touched {
+                balance
+            } else {
                 let mut select = connection.prepare_cached("SELECT amount FROM balances WHERE account = ?")?;
                 let balance = select.query_one([&one.account], |row| row.get(0)).optional()?.map_or(Ok(0), amount)?;
                 self.funds.0.lock().known.entry(one.account.clone()).or_default().balance = balance;
-                self.touched.insert(one.account.clone(), balance);
-            }
-            let Some(left) = self.touched[&one.account].checked_add(one.amount) else { return Ok(false) };
+                *self.touched.entry(one.account.clone()).or_insert(balance)
+            };
+            let Some(left) = balance.checked_add(one.amount) else { return Ok(false) };
             let is_promised = task.and_then(|task| self.inherited.get(&task)).is_some_and(|it| it.0 == one.account);
             if one.amount < 0 && !is_promised {
                 if !self.funds.0.lock().known.entry(one.account.clone()).or_default().promise(one) {

@@ -20,6 +20,7 @@ pub(crate) struct Account {
     /// The last one that was made, if any was.
     #[serde(skip_serializing_if = "Offer::is_empty")]
     pub(crate) offer: Offer,
+    /// Those of a completed task are stored only in its status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) receipts: Vec<Receipt>,
     /// The id of the payment that the task has claimed.
@@ -56,7 +57,17 @@ impl Account {
     }
 
     pub(crate) fn of(fold: &Fold) -> Result<Option<Self>, Error> {
-        fold.account().map(Json::parse).transpose().map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
+        let read = |stored: &Json| {
+            let (mut account, status): (Self, _) = (stored.parse()?, &fold.task().status);
+            let said = status.message.as_ref().filter(|_| status.state == TaskState::Completed);
+            if let Some(receipts) =
+                said.and_then(|it| it.metadata.get(keys::RECEIPTS)).filter(|_| account.receipts.is_empty())
+            {
+                account.receipts = receipts.parse()?;
+            }
+            Ok::<_, serde_json::Error>(account)
+        };
+        fold.account().map(read).transpose().map_err(|_| Error::new(ErrorKind::Internal, "Internal error"))
     }
 
     pub(crate) fn receipt(&self) -> Option<&Receipt> {
@@ -106,6 +117,13 @@ impl Account {
             message.parts.push(Part::data(serde_json::json!({ap2::RECEIPT: signed})));
         }
         message
+    }
+
+    fn completion(&mut self, message: Message) -> Event {
+        let receipts = std::mem::take(&mut self.receipts);
+        let event = self.event(TaskState::Completed, message);
+        self.receipts = receipts;
+        event
     }
 
     fn event(&self, state: TaskState, message: Message) -> Event {
@@ -283,6 +301,7 @@ impl Sale {
         let (at, state) = (Micros::now(), if is_unfulfilled { TaskState::Completed } else { state });
         events.push(match is_agents {
             true => Event::Status { at, state, message: Some(from_agent(message, at)), saved },
+            false if state == TaskState::Completed => self.account.completion(message),
             false => self.account.event(state, message),
         });
         events

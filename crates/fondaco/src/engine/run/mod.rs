@@ -309,6 +309,7 @@ impl Run {
             sold.tell(&mut state);
             state.sold = Some(sold);
         }
+        let is_last = state.head.state.is_final();
         let write = Write {
             task: self.task.clone(),
             after: mem::replace(&mut state.after, After::Nothing),
@@ -316,7 +317,7 @@ impl Run {
             head: state.head,
             claim: state.claim.take(),
             is_offer: state.lifecycle.awaits_payment(),
-            posting: state.sold.as_mut().and_then(|sold| sold.take_posting(self.task.id)),
+            posting: state.sold.as_mut().and_then(|sold| sold.take_posting(self.task.id, is_last)),
             lease: self.lease,
             stamp: rand::random(),
         };

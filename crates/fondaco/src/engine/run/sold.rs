@@ -54,9 +54,11 @@ impl Sold {
         }
     }
 
-    pub(super) fn take_posting(&mut self, task: TaskId) -> Option<Box<Posting>> {
+    pub(super) fn take_posting(&mut self, task: TaskId, is_last: bool) -> Option<Box<Posting>> {
         let posting = std::mem::take(&mut self.sale.is_changed).then(|| posting_of(&self.sale.entry, Some(task)))?;
-        self.sale.entry.stored_at(posting.step);
+        if !is_last {
+            self.sale.entry.stored_at(posting.step);
+        }
         Some(Box::new(posting))
     }
 
