@@ -159,8 +159,10 @@ impl Agent {
         (!sound).then_some("an id starts with a letter or a digit, and has up to 128 of those, '-', '_' and '.'")
     }
 
-    pub(crate) fn has_free_skill(&self) -> bool {
-        self.skills.iter().any(|skill| skill.pricing.prices.is_empty())
+    /// Whether a skill is free, or works before its payment is settled, which a buyer can then prevent.
+    pub(crate) fn may_work_unpaid(&self) -> bool {
+        let mut pricings = self.skills.iter().map(|skill| &skill.pricing);
+        pricings.any(|it| it.prices.is_empty() || it.settles_after || !it.rates.is_empty())
     }
 
     pub(crate) fn is_id_character(c: char) -> bool {

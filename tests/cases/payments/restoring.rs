@@ -93,7 +93,8 @@ async fn a_node_that_is_syncing_ends_no_catching_up_and_an_unconfirmed_payment_i
     market.node.spoil_all("eth_syncing", Fault::Answer(200, syncing));
     assert!(market.fondaco(&["ledger", "reconcile"]).2.contains("still syncing"));
     market.node.heal();
-    assert!(!market.fondaco(&["ledger", "reconcile"]).1.contains("was missing"));
+    let said = market.fondaco(&["ledger", "reconcile", "--rpc", &format!("base-sepolia={}", market.chain.url)]).1;
+    assert_eq!(said, "0 agree, 0 updated, 1 still open, 0 not checked, 0 disagree\n");
     market.chain.ask("anvil_mine", json!([3])).await;
     assert_eq!(standing(&market.spawn().client.settled(&pending).await), SERVED);
     assert_eq!(market.stages().await, [Stage::Earned]);

@@ -226,3 +226,31 @@ fn each_built_in_asset_has_the_domain_of_its_chain_in_both_versions() {
     }
     assert_eq!(computed, recorded);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prices_open_a_public_server_only_if_no_work_is_unpaid_and_no_reload_drops_credentials() {
+    let market = Market::new(Place::sqlite()).await;
+    let configure = |auth: &str, skill: &str| {
+        let agent = format!("[agents.a.skills.s]\ncommand = ['cat']\nprice = '$0.05'\n{skill}");
+        market.configure(&format!("public_url = 'https://agents.example.com'\n{auth}\n{agent}"), "");
+    };
+    configure("", "settle = 'after'");
+    assert!(market.fondaco(&["check"]).2.contains("say who may call"));
+    configure("auth.issued_keys = true", "");
+    let server = Process::serve(market.place.command("fondaco").arg("serve"));
+    configure("", "");
+    assert_eq!(market.fondaco(&["check"]).0, 0);
+    assert!(server.reload().await.unwrap_err().contains("who may call"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_or_a_facilitator_at_an_address_that_is_not_private_needs_tls() {
+    let place = Place::sqlite();
+    for (key, other) in [("rpc", "facilitator"), ("facilitator", "rpc")] {
+        let rail = format!("network = 'base'\npay_to = '0x{}'\n{other} = '{}'", "11".repeat(20), closed_url());
+        let payments = format!("[payments]\n{rail}\n{key} = '{}'", closed_url().replace("127.0.0.1", "0.0.0.0"));
+        place.write("fondaco.toml", format!("agents.a.skills.s.command = ['cat']\n{payments}"));
+        let said = crate::config::refusal_of(place.command("fondaco").arg("check"));
+        assert!(said.contains(&format!("payments.{key}: expected an https:// URL")), "{said}");
+    }
+}

@@ -22,11 +22,9 @@ pub(super) async fn run(source: &Source, nodes: &[String], restored: Option<Dura
             .filter(|(network, _)| !network.contains('/'))
             .context("a node is written as NETWORK=URL")?;
         let url = fondaco::identity::secret::resolve(url, "".as_ref()).map_err(anyhow::Error::msg)?;
-        books = books.node(
-            network.parse::<Network>().map_err(anyhow::Error::msg)?,
-            web_url(&url).map_err(anyhow::Error::msg).context("--rpc")?,
-            1,
-        );
+        let network = network.parse::<Network>().map_err(anyhow::Error::msg)?;
+        let confirmations = config.nodes()?.into_iter().find(|node| node.0 == network).map_or(1, |node| node.2);
+        books = books.node(network, web_url(&url).map_err(anyhow::Error::msg).context("--rpc")?, confirmations);
     }
     let copied_at = ledger.copied_at().await?;
     if let Some(since) = restored.map(|age| Micros::now().minus(age)).into_iter().chain(copied_at).min() {

@@ -98,10 +98,12 @@ impl Auth {
     }
 
     pub(crate) fn knows_some_callers(&self) -> bool {
-        self.takes_credentials()
-            || self.signed.is_some()
-            || self.endpoints.is_some()
-            || self.callers == Some(Callers::Trusted)
+        self.is_more_than_anonymous() || self.endpoints.is_some()
+    }
+
+    /// Whether the operator has chosen any other way for callers over HTTP.
+    pub(crate) fn is_more_than_anonymous(&self) -> bool {
+        self.takes_credentials() || self.signed.is_some() || self.callers == Some(Callers::Trusted)
     }
 
     /// `None` is a caller without credentials who is let in. A credential that is wrong is never taken for none.

@@ -59,9 +59,10 @@ impl Server {
                 "payments: `prepaid` is for known callers, so it needs credentials or auth.callers = \"trusted\"";
             return Err(Settings(fault.into()));
         }
+        let was_closed = matches!(purpose, Purpose::Follow(earlier) if earlier.auth.is_more_than_anonymous());
         // Strangers can make no skill run for free, so nobody need say that they may call.
-        if !auth.is_chosen() && self.public_place(address)?.is_some() && !self.agents.iter().any(Agent::has_free_skill)
-        {
+        let is_paid_first = !self.agents.iter().any(Agent::may_work_unpaid);
+        if !auth.is_chosen() && !was_closed && self.public_place(address)?.is_some() && is_paid_first {
             auth.callers = Some(crate::Callers::Anonymous);
         }
         if matches!(purpose, Purpose::Follow(earlier) if earlier.auth.is_chosen() && !auth.is_chosen()) {

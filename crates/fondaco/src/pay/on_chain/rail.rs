@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fondaco_evm::{Key, parse_address};
 use fondaco_pay::{Asset, NATIVE, is_same, scheme};
-use url::Url;
+use url::{Host, Url};
 
 use super::Facilitator;
 use crate::pay::Rail;
@@ -50,7 +50,6 @@ impl Rail {
             fault.map(|fault| ("assets", format!("{}: {fault}", asset.symbol)))
         };
         let (facilitator, rpc, relayer) = (self.facilitator.is_some(), self.rpc.is_some(), self.relayer_key.is_some());
-        let is_web = |url: &Url| matches!(url.scheme(), "http" | "https");
         let broken = [
             (
                 "facilitator",
@@ -71,8 +70,8 @@ impl Rail {
                 rpc && !is_readable,
                 "it is for EIP-3009 payments on EVM networks; others need a facilitator alone",
             ),
-            ("rpc", !self.rpc.iter().all(is_web), "expected an http:// or https:// URL"),
-            ("facilitator", !self.facilitator.iter().all(|it| is_web(&it.url)), "expected an http:// or https:// URL"),
+            ("rpc", !self.rpc.iter().all(is_safe), UNSAFE_URL),
+            ("facilitator", !self.facilitator.iter().all(|it| is_safe(&it.url)), UNSAFE_URL),
             ("confirmations", !(1..=100).contains(&self.confirmations), "must be from 1 to 100"),
             ("wallet_factories", !self.wallet_factories.is_empty() && !relayer, "it goes with `relayer_key`"),
         ];
@@ -80,4 +79,19 @@ impl Rail {
         let pay_to = address(&self.pay_to).filter(|_| self.is_on_chain() || !self.pay_to.is_empty());
         pay_to.map(|fault| ("pay_to", fault.into())).or(broken).or(self.assets.iter().find_map(of_asset))
     }
+}
+
+const UNSAFE_URL: &str = "expected an https:// URL, or http:// with a private address or a local name";
+
+/// Whoever can answer in the place of a node or a facilitator can say that they have paid.
+fn is_safe(url: &Url) -> bool {
+    let is_near = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_private(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),
+        Some(Host::Domain(name)) => {
+            name.rsplit_once('.').is_none_or(|(_, last)| ["internal", "local", "localhost", "svc"].contains(&last))
+        }
+        None => false,
+    };
+    url.scheme() == "https" || (url.scheme() == "http" && is_near)
 }
