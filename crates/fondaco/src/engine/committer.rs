@@ -24,7 +24,8 @@ use super::{
 
 /// A commit takes no further write once it has this much, so that small tasks do not wait behind many large ones.
 const COMMIT_BYTES: usize = 4 << 20;
-const GATHERING: Duration = Duration::from_micros(600);
+/// Long enough for a busy core to answer the last commit's callers and take their next messages.
+const GATHERING: Duration = Duration::from_millis(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Committer {
