@@ -43,6 +43,8 @@ use crate::{
 /// Each page of a commit costs two system calls, and larger pages than this cost a lone commit more than they save.
 const PAGE_BYTES: usize = 8 << 10;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// With this many writes in one commit, the runtime has other work too.
+const BUSY_COMMIT: usize = 8;
 const KEYS_PER_MILLISECOND: i64 = 1 << 20;
 
 /// The first and last key for tasks of this millisecond. A caller's id can hold any time, hence the saturation.
@@ -195,7 +197,13 @@ impl Store for Sqlite {
 
     async fn commit(&self, writes: Arc<Vec<Write>>) -> Result<Vec<Outcome>> {
         let (claims, owners, funds) = (self.claims.clone(), self.owners.clone(), self.funds.clone());
-        self.writer.run(move |connection| writes::commit(connection, &claims, &owners, &funds, &writes)).await
+        let is_busy = writes.len() >= BUSY_COMMIT;
+        let outcomes = self.writer.run(move |connection| writes::commit(connection, &claims, &owners, &funds, &writes));
+        // On a core that they share, the writer goes first, so that the runtime works while the disk does.
+        if is_busy {
+            thread::yield_now();
+        }
+        outcomes.await
     }
 
     async fn claimant(&self, fingerprint: u64) -> Result<Option<TaskId>> {

@@ -33,13 +33,14 @@ impl Threads {
         Ok((Self { jobs, count }, handles.collect::<io::Result<_>>()?))
     }
 
-    pub(super) async fn run<T: Send + 'static>(
+    /// Queues a job at once, and gives its answer.
+    pub(super) fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> {
         let (answer, answered) = oneshot::channel();
         self.post(move |connection| drop(answer.send(job(connection))));
-        answered.await.unwrap_or(Err(StoreError::Closed))
+        async { answered.await.unwrap_or(Err(StoreError::Closed)) }
     }
 
     /// Queues a job without waiting for it. After a stop it is dropped.
